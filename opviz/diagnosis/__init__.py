@@ -1,0 +1,1 @@
+"""Actual against golden: metrics, verdict and hypotheses."""

@@ -1,0 +1,193 @@
+"""Labelled tensors: making them from whatever users hold, and finding axes by name."""
+
+import math
+import operator
+import sys
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from xarray import DataArray
+
+from opviz import dtypes, limits
+from opviz.errors import refusal, suggest
+
+TensorLike: TypeAlias = Any
+"""A DataArray, a NumPy, CuPy or torch array, or nested lists."""
+Axis: TypeAlias = int | str
+Axes: TypeAlias = Axis | Sequence[Axis]
+Dims: TypeAlias = str | Sequence[Hashable] | None
+Index: TypeAlias = tuple[int, ...]
+Box: TypeAlias = tuple[range, ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A tensor without its data. In an inferred spec, a size that needs absent data is None."""
+
+    shape: tuple[Any, ...]
+    dtype: np.dtype
+    dims: tuple[Hashable, ...]
+    attrs: dict[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __repr__(self) -> str:
+        return f"<spec {describe(self)}>"
+
+
+Tensor: TypeAlias = DataArray | Spec
+
+
+def tensor(data: TensorLike, dims: Dims = None, dtype: Any = None) -> DataArray:
+    """Label an array, and cast it if `dtype` is given. The data is shared where it can be, never changed.
+
+    >>> tensor([[1, 2, 3]], dims="n c", dtype="bfloat16").sizes
+    Frozen({'n': 1, 'c': 3})
+    """
+    if isinstance(data, Spec):
+        raise refusal("no-data", f"the tensor is a spec, {describe(data)}, with no values", "pass an array")
+    given = data.data if isinstance(data, DataArray) else data
+    array = _bare(given)
+    if dtype is not None:
+        array = _cast(array, dtypes.resolve(dtype))
+    if not isinstance(data, DataArray):
+        return DataArray(array, dims=_dim_names(dims, array.ndim))
+    names = _dim_names(data.dims if dims is None else dims, array.ndim)
+    labelled = data if array is given else data.copy(deep=False, data=array)
+    return labelled if names == data.dims else labelled.rename(dict(zip(data.dims, names, strict=True)))
+
+
+def spec(shape: int | Sequence[int], dtype: Any = "float32", dims: Dims = None) -> Spec:
+    """A tensor with no data: enough for `check`, `infer`, `convert` and `locate`.
+
+    >>> spec((128, 512), "float16", dims="m k")
+    <spec float16 (m: 128, k: 512)>
+    """
+    sizes = integers(shape, "shape")
+    if any(size < 0 for size in sizes):
+        raise refusal("shape", f"shape is {sizes}", "use sizes of 0 or more")
+    return Spec(sizes, dtypes.resolve(dtype), _dim_names(dims, len(sizes)))
+
+
+def tensor_or_spec(value: TensorLike) -> Tensor:
+    return value if isinstance(value, Spec) else tensor(value)
+
+
+def describe(x: Tensor) -> str:
+    """Such as `float16 (m: 20, n: 35)`."""
+    sizes = (f"{dim}: {'?' if size is None else size}" for dim, size in zip(x.dims, x.shape, strict=True))
+    return f"{x.dtype.name} ({', '.join(sizes)})"
+
+
+def on_device(array: Any) -> bool:
+    cupy = sys.modules.get("cupy")
+    return cupy is not None and isinstance(array, cupy.ndarray)
+
+
+def to_host(array: Any) -> np.ndarray:
+    """A NumPy array from a DataArray or a bare array. Slice a device array first: this copies all of it."""
+    array = array.data if isinstance(array, DataArray) else array
+    return array.get() if on_device(array) else np.asarray(array)
+
+
+def integer(value: Any, name: str) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
+        raise refusal("type", f"{name} is {value!r}", "use a whole number")
+    return operator.index(value)
+
+
+def integers(values: Any, name: str) -> tuple[int, ...]:
+    return tuple(integer(value, name) for value in as_list(values))
+
+
+def as_list(values: Any) -> list[Any]:
+    """One value or many, as a list."""
+    values = values.tolist() if hasattr(values, "tolist") else values
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+
+
+def axis_number(dims: Sequence[Hashable], axis: Any, name: str = "axis") -> int:
+    """The position of an axis given as a dim name or an integer, alone or in a list of one."""
+    if isinstance(axis, list | tuple) and len(axis) == 1:
+        axis = axis[0]
+    rank = len(dims)
+    if not rank:
+        raise refusal("axis-range", f"{name} is {axis!r} but a rank-0 tensor has no axes", "leave it out")
+    if isinstance(axis, str):
+        if axis not in dims:
+            raise refusal("axis-name", f"{name} names {axis!r}, which is not a dim", suggest(axis, dims))
+        return dims.index(axis)
+    if not -rank <= integer(axis, name) < rank:
+        raise refusal("axis-range", f"{name} is {axis} but the rank is {rank}", f"use {-rank} to {rank - 1}")
+    return operator.index(axis) % rank
+
+
+def axis_numbers(dims: Sequence[Hashable], axes: Any, name: str = "axes") -> tuple[int, ...]:
+    """The positions of distinct axes, in ascending order."""
+    given = as_list(axes)
+    numbers = sorted(axis_number(dims, axis, name) for axis in given)
+    for number in numbers:
+        if numbers.count(number) > 1:
+            message = f"{name} is {given}, which has axis {number} ({dims[number]!r}) twice"
+            raise refusal("axis-twice", message, "name each axis once")
+    return tuple(numbers)
+
+
+def element_index(shape: Sequence[int], index: Any, name: str = "index") -> Index:
+    """The index of one element, with negative entries counted from the end."""
+    given = integers(index, name)
+    if len(given) != len(shape) or not all(-n <= i < n for i, n in zip(given, shape, strict=True)):
+        last = tuple(size - 1 for size in shape)
+        fix = f"use {(0,) * len(shape)} to {last}" if all(shape) else "an empty tensor has no elements"
+        raise refusal("index", f"{name} is {given} but the shape is {tuple(shape)}", fix)
+    return tuple(i % n for i, n in zip(given, shape, strict=True))
+
+
+def _bare(data: Any) -> Any:
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(data, torch.Tensor):
+        data = _from_torch(data, torch)
+    if not on_device(data):
+        try:
+            data = np.asarray(data)
+        except ValueError as cause:
+            raise refusal("ragged", "the rows differ in length", "give each row as many values") from cause
+    if data.dtype.kind in "OUSMm":
+        raise refusal("dtype", f"the values are {data.dtype.name}, not numbers", "pass numbers or booleans")
+    return _cast(data, dtypes.resolve(data.dtype))
+
+
+def _from_torch(data: Any, torch: Any) -> Any:
+    data = data.detach().resolve_conj()
+    dtype = dtypes.resolve(data.dtype)
+    if dtype == dtypes.bfloat16 or dtype in dtypes.MINIFLOATS:
+        data = data.view(torch.int16 if dtype.itemsize == 2 else torch.uint8)
+    cupy = sys.modules.get("cupy")
+    return (cupy.from_dlpack(data) if cupy and data.is_cuda else data.cpu().numpy()).view(dtype)
+
+
+def _cast(array: Any, dtype: np.dtype) -> Any:
+    if array.dtype == dtype:
+        return array
+    return array.astype(dtype) if on_device(array) else dtypes.narrowed(array, dtype)
+
+
+def _dim_names(dims: Dims, rank: int) -> tuple[Hashable, ...]:
+    if rank > limits.max_rank:
+        raise refusal("rank-limit", f"the rank is {rank}, past {limits.max_rank}", "raise ov.limits.max_rank")
+    if dims is None:
+        return tuple(f"dim_{axis}" for axis in range(rank))
+    names = tuple(dims.replace(",", " ").split() if isinstance(dims, str) else dims)
+    if len(names) != rank:
+        raise refusal("dims", f"dims is {names} but the rank is {rank}", "give one name for each axis")
+    if len(set(names)) != rank:
+        raise refusal("dims", f"dims is {names}, with a name twice", "give each axis its own name")
+    return names

@@ -1,0 +1,18 @@
+"""Past these, a call is refused before anything is allocated. Assign to one to change it.
+
+>>> import opviz as ov
+>>> ov.limits.max_rank
+16
+"""
+
+max_result_bytes: int = 8 * 2**30
+"""All the outputs of one call together."""
+
+max_rank: int = 16
+"""Dims of a tensor."""
+
+max_list_length: int = 4096
+"""Tensors on one dynamic port, in or out."""
+
+max_text_length: int = 1_000_000
+"""Characters of values typed into a widget."""

@@ -1,0 +1,11 @@
+from .call_figures import call as call
+from .call_figures import tensor as tensor
+from .checkpoint_figures import sweep as sweep
+from .diff_figures import diff as diff
+from .layout_figures import layout as layout
+from .op_figures import batch_norm as batch_norm
+from .quant_figures import clipping as clipping
+from .quant_figures import formats as formats
+from .quant_figures import rotation as rotation
+from .quant_figures import smoothing as smoothing
+from .reduce_figures import reduction as reduction

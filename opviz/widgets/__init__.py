@@ -1,0 +1,6 @@
+"""Jupyter widgets: state and events around canvas views."""
+
+import lazy_loader
+
+# The names are listed in __init__.pyi, where editors find them too. Each loads on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
