@@ -1,0 +1,128 @@
+"""Which back end runs a job, and moving arrays to it and back."""
+
+import functools
+import importlib
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from opviz.errors import OpWarning, refusal, suggest
+from opviz.labels import on_device, to_host
+
+NAMES = ("auto", "numpy", "numba", "cupy")
+NUMBA_FROM = 2**22
+"""Elements. Below this NumPy is done before a compiler could start."""
+
+_requested: ContextVar[str | None] = ContextVar("backend", default=None)
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Run the block on one back end: "auto", "numpy", "numba" or "cupy". Overrides `OPVIZ_BACKEND`.
+
+    >>> import opviz as ov
+    >>> with ov.backend("numpy"):
+    ...     ov.ops.ReduceSumD([1.0, 2.0]).attrs["backend"]
+    'numpy'
+    """
+    token = _requested.set(_usable(name, "the back end"))
+    try:
+        yield
+    finally:
+        _requested.reset(token)
+
+
+def requested() -> str:
+    return _requested.get() or _usable(os.environ.get("OPVIZ_BACKEND") or "auto", "OPVIZ_BACKEND")
+
+
+def obstacle(name: str) -> tuple[str, str] | None:
+    """Why a back end cannot run here and what to do about it, or None if it can."""
+    if name == "cupy":
+        return _package("cupy").obstacle()
+    return _numba_obstacle() if name == "numba" else None
+
+
+class Kernels:
+    """One back end's kernels, as attributes. Pass them what `take` returns, and `give` their results back."""
+
+    def __init__(self, chosen: str, from_device: bool) -> None:
+        self._chosen, self._from_device = chosen, from_device
+        self._package = _package(chosen)
+        self.name = "cupy" if chosen == "cupy" else "numpy"
+        """The back end that did the work so far: "numba" only once one of its kernels has been used."""
+
+    def take(self, array: Any) -> Any:
+        if self._chosen == "cupy":
+            return self._package.to_device(array)
+        return np.asarray(to_host(array), order="C")
+
+    def give(self, array: Any) -> Any:
+        """The result, where the inputs were: on the device if any of them was."""
+        if self._from_device:
+            return _package("cupy").to_device(array)
+        return self._package.to_host(array) if self._chosen == "cupy" else array
+
+    def __getattr__(self, kernel: str) -> Any:
+        if self._chosen == "numba" and not hasattr(self._package, kernel):
+            return getattr(_package("numpy"), kernel)
+        self.name = self._chosen
+        return getattr(self._package, kernel)
+
+
+@contextmanager
+def kernels_for(*arrays: Any, size: int | None = None, transfer_pays: bool = False) -> Iterator[Kernels]:
+    """The kernels for a job on bare `arrays`, of `size` elements (by default the largest array's).
+
+    `transfer_pays` says that the job does enough work on each byte to be worth moving host data to a device.
+    """
+    from_device = any(map(on_device, arrays))
+    chosen = requested()
+    if chosen == "auto":
+        size = max((array.size for array in arrays), default=0) if size is None else size
+        if (from_device or transfer_pays) and _device_works():
+            chosen = "cupy"
+        else:
+            chosen = "numba" if size >= NUMBA_FROM and not obstacle("numba") else "numpy"
+    # NaN and overflow are results that the specs define, not accidents to warn about.
+    with np.errstate(all="ignore"), _package("cupy").faults() if chosen == "cupy" else nullcontext():
+        yield Kernels(chosen, from_device)
+
+
+def _usable(name: str, subject: str) -> str:
+    name = str(name).strip().lower()
+    if name not in NAMES:
+        raise refusal("backend", f"{subject} is {name!r}", suggest(name, NAMES))
+    if found := obstacle(name):
+        raise refusal("backend", f"{subject} is {name!r}, but {found[0]}", found[1])
+    return name
+
+
+@functools.cache
+def _package(name: str) -> ModuleType:
+    return importlib.import_module(f"opviz.kernels.{name}")
+
+
+@functools.cache
+def _numba_obstacle() -> tuple[str, str] | None:
+    try:
+        importlib.import_module("numba")
+    except ImportError as cause:
+        return f"numba does not import ({cause})", 'run pip install ".[fast]" in the opviz folder'
+    return None
+
+
+@functools.cache
+def _device_works() -> bool:
+    """Cached, so that a device that is present but unusable gives one warning."""
+    if not _package("cupy").device_present():
+        return False
+    if found := obstacle("cupy"):
+        warnings.warn(f"opviz is using the CPU because {found[0]}; {found[1]}.", OpWarning, stacklevel=2)
+    return not found

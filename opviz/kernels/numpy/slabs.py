@@ -1,0 +1,16 @@
+"""Cutting work into slabs, so that temporaries stay small."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+SLAB = 2**16
+
+
+def slabs(shape: Sequence[int], limit: int = SLAB) -> Iterator[tuple[slice, ...]]:
+    """Boxes of at most `limit` elements that cover `shape` in C order. Each keeps the rank."""
+    runs = []
+    for size in reversed(shape):
+        step = max(1, min(size, limit))
+        runs.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
+        limit //= step
+    return itertools.product(*reversed(runs))
