@@ -1,0 +1,208 @@
+"""A model's weights as a lazy mapping of labelled tensors."""
+
+import heapq
+import json
+import os
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from xarray import DataArray
+
+from opviz.errors import OpWarning, listing, refusal, suggest
+from opviz.io import stores, weights
+from opviz.io.safetensors import DTYPES, PICKLE_SUFFIXES, SafetensorsFile, pickle_refusal
+from opviz.labels import tensor
+
+INDEX_SUFFIX = ".safetensors.index.json"
+REPR_ROWS = 24
+
+
+def checkpoint(
+    source: str | os.PathLike[str],
+    dims: Mapping[str, str | Sequence[str]] | None = None,
+    revision: str | None = None,
+) -> "Checkpoint":
+    """Open safetensors weights from a hub id, a folder, a file or a shard index, as a lazy mapping.
+
+    Tensors keep their stored order and dtype, and are read-only. Their dims are `out`, `in`, `kh`, `kw` in
+    torch's order, unless config.json reveals an exception. Printing the checkpoint shows the guess, and
+    `dims`, such as `{"*.c_fc.weight": "in out"}`, overrides it. `revision` is a hub branch, tag or commit.
+
+        weights = ov.checkpoint("distilbert/distilgpt2")
+        weights["transformer.h.0.mlp.c_fc.weight"].sizes    # in: 768, out: 3072
+    """
+    path = Path(source).expanduser()
+    if path.is_file():
+        store, files = stores.locate(path.parent, None)
+        chosen = [path.name]
+    else:
+        store, files = stores.locate(source, revision)
+        chosen = _weight_files(str(source), files, on_hub=isinstance(store, stores.Hub))
+    config = _read_json(store.fetch("config.json")) if "config.json" in files else {}
+    return Checkpoint(str(source), store, chosen, config, dims or {})
+
+
+class UnknownTensor(KeyError):
+    """A KeyError that prints as a sentence."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Checkpoint(Mapping[str, DataArray]):
+    """What `checkpoint` returns. A shard is downloaded and mapped when one of its tensors is first read."""
+
+    def __init__(
+        self,
+        source: str,
+        store: stores.Folder | stores.Hub,
+        files: list[str],
+        config: dict[str, Any],
+        dims: Mapping[str, str | Sequence[str]],
+    ) -> None:
+        self.source, self.config, self._store = source, config, store
+        self._opened: dict[str, tuple[str, SafetensorsFile]] = {}
+        self.unreadable: dict[str, str] = {}
+        """Why, for each file that cannot be read and has no index to name its tensors."""
+        indexed = files[0].lower().endswith(".json")
+        shards = _read_index(store.fetch(files[0])) if indexed else self._scan(files)
+        self.shards = {name: shards[name] for name in sorted(shards, key=weights.natural_order)}
+        """The file that holds each tensor."""
+        self.dim_rules = weights.config_rules(config)
+        """The exceptions to torch's order. The first that fits a tensor names its dims."""
+        self.dim_rules[:0] = [self._override(pattern, names) for pattern, names in dims.items()]
+
+    def __getitem__(self, name: str) -> DataArray:
+        if name not in self.shards:
+            raise UnknownTensor(f"{self.source} has no tensor {name!r}; {suggest_name(name, self.shards)}.")
+        shard = self._open(self.shards[name])
+        if name not in shard:
+            raise ValueError(f"{shard.path} lacks {name!r}, which the index lists; download both again.")
+        array = shard[name]
+        return tensor(array, weights.dim_names(name, array.ndim, self.dim_rules)).rename(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.shards
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.shards)
+
+    def __len__(self) -> int:
+        return len(self.shards)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process opens the files for itself."""
+        return self.__dict__ | {"_opened": {}}
+
+    def __repr__(self) -> str:
+        files = len(set(self.shards.values()))
+        lines = [f"<checkpoint {self.source}: {len(self):,} tensors in {files} file{'s' * (files != 1)}>"]
+        lines += ["dims: torch's [out, in, ...]" + (", except" if self.dim_rules else "")]
+        lines += [f"      {rule}" for rule in self.dim_rules]
+        kinds = Counter((weights.folded(name), self._describe(name)) for name in self)
+        rows = [(f"{name} ×{count}" if count > 1 else name, text) for (name, text), count in kinds.items()]
+        width = max((len(name) for name, _ in rows[:REPR_ROWS]), default=0)
+        lines += [f"  {name:{width}}  {text}" for name, text in rows[:REPR_ROWS]]
+        if len(rows) > REPR_ROWS:
+            lines += [f"  ... and {len(rows) - REPR_ROWS:,} more; list(checkpoint) has every name"]
+        return "\n".join(lines)
+
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self)
+
+    def stamp(self, name: str) -> str:
+        """Text that changes when the file that holds this tensor does."""
+        return self._store.stamp(self.shards[name])
+
+    def _open(self, file: str) -> SafetensorsFile:
+        # A map of a file that has since been cut short would crash the process when read.
+        stamp = self._store.stamp(file)
+        if file not in self._opened or self._opened[file][0] != stamp:
+            self._opened[file] = stamp, SafetensorsFile(self._store.fetch(file))
+        return self._opened[file][1]
+
+    def _describe(self, name: str) -> str:
+        _, shard = self._opened.get(self.shards[name], (None, None))
+        if shard is None or name not in shard:
+            return "(not read yet)"
+        code, shape = shard.stored_as(name)
+        dims = weights.dim_names(name, len(shape), self.dim_rules)
+        sizes = [f"{dim}: {size}" for dim, size in zip(dims, shape, strict=True)] if dims else map(str, shape)
+        return f"{DTYPES.get(code, code)} ({', '.join(sizes)})"
+
+    def _scan(self, files: list[str]) -> dict[str, str]:
+        shards: dict[str, str] = {}
+        for file in files:
+            try:
+                names = list(self._open(file))
+            except (OSError, ValueError) as cause:
+                self.unreadable[file] = str(cause)
+                if len(self.unreadable) == len(files):
+                    raise
+                continue
+            for name in names:
+                if shards.setdefault(name, file) != file:
+                    raise ValueError(f"{shards[name]} and {file} both hold {name!r}; pass one of the files.")
+        for reason in self.unreadable.values():
+            warnings.warn(reason, OpWarning, stacklevel=4)
+        return shards
+
+    def _override(self, pattern: str, dims: str | Sequence[str]) -> weights.DimRule:
+        names = dims.replace(",", " ").split() if isinstance(dims, str) else dims
+        rule = weights.DimRule((pattern,), tuple(names), "given")
+        if not any(map(rule.matches, self)):
+            message = f"dims has {pattern!r}, which matches no tensor"
+            raise refusal("dims", message, suggest_name(pattern, self.shards))
+        if len(set(names)) != len(names):
+            raise refusal("dims", f"dims gives {pattern!r} a name twice", "give each axis its own name")
+        if not any(self[name].ndim == len(names) for name in self if rule.matches(name)):
+            message = f"dims gives {pattern!r} {len(names)} names, but no such tensor has that rank"
+            raise refusal("dims", message, "give one name for each axis")
+        return rule
+
+
+def suggest_name(given: object, names: Mapping[str, object]) -> str:
+    """`suggest`, quick among 90,000 names: only those that share the most parts are compared."""
+    parts = set(str(given).split("."))
+    return suggest(given, heapq.nlargest(200, names, lambda name: len(parts.intersection(name.split(".")))))
+
+
+def _weight_files(source: str, files: list[str], on_hub: bool) -> list[str]:
+    """One index, or the safetensors files."""
+    files = sorted(file for file in files if "/" not in file and not file.startswith("."))
+    for usual in ("model" + INDEX_SUFFIX, "model.safetensors"):
+        if usual in files:
+            return [usual]
+    indexes = [file for file in files if file.lower().endswith(INDEX_SUFFIX)]
+    found = indexes or [file for file in files if file.lower().endswith(".safetensors")]
+    if len(found) > 1 and (indexes or on_hub):
+        raise ValueError(f"{source} has several checkpoints; pass the path of one: {listing(found)}.")
+    if found:
+        return found
+    if pickles := [file for file in files if file.lower().endswith(PICKLE_SUFFIXES)]:
+        raise ValueError(pickle_refusal(f"{source}/{pickles[0]}"))
+    raise FileNotFoundError(f"{source} has no .safetensors file at its top level; pass a folder that has.")
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as cause:
+        raise ValueError(f"{path} is not valid JSON ({cause}); download or copy it again.") from None
+    if not isinstance(content, dict):
+        raise ValueError(f"{path} does not hold a JSON object; download or copy it again.")
+    return content
+
+
+def _read_index(path: Path) -> dict[str, str]:
+    shards = _read_json(path).get("weight_map")
+    if not isinstance(shards, dict) or not all(isinstance(file, str) for file in shards.values()):
+        raise ValueError(f"{path} has no weight_map of tensors to files; pass the checkpoint's folder.")
+    for file in set(shards.values()):
+        # Windows paths split on both kinds of slash.
+        if PureWindowsPath(file).anchor or ".." in PureWindowsPath(file).parts:
+            raise ValueError(f"{path} names the shard {file!r}, which is outside its folder.")
+    return shards
