@@ -22,6 +22,13 @@ class Move(NamedTuple):
     tiling: Tiling
     undo: bool = False
 
+    @property
+    def idle(self) -> bool:
+        """It would only copy."""
+        return self.tiling.padded == self.tiling.shape and list(self.tiling.order) == sorted(
+            self.tiling.order
+        )
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -147,28 +154,25 @@ class Diagonal:
     @property
     def after(self) -> Sizes:
         height, width = self.block
-        others = {axis: size for axis, size in self.before.items() if axis not in ("n", "c")}
-        return {
-            "g": ceil_div(self.groups, self.pack),
-            **others,
-            "n": self.pack * height,
-            "c": self.pack * width,
-        }
+        others = {axis: size for axis, size in self.before.items() if axis != "n"} | {"c": self.pack * width}
+        return {"g": ceil_div(self.groups, self.pack), "n": self.pack * height, **others}
 
     def moves(self) -> list[Move]:
         """Stack the blocks at the left of each matrix, then skew the stack.
 
         Padding after each block pushes the next one a block's width to the right; the excess is cropped.
         """
-        (height, width), (*others, _, _), pack = self.block, self.after, self.pack
-        view = {}
+        (height, width), pack, after = self.block, self.pack, self.after
+        _, _, *rest = after
+        view: Sizes = {}
         for axis, size in self.before.items():
             view |= {"q": self.groups, "n": height} if axis == "n" else {axis: size}
-        stack = Tile(view, {"q": (pack,), "c": (pack * width or 1,)}, ("q1", *others[1:], "q0", "n", "c"))
-        matrices, band = math.prod(self.after[axis] for axis in others), height * pack * width
-        skew = _padding(matrices * pack, band, width)
-        crop = _padding(matrices, pack * band, pack * width)
-        return [*stack.moves(), Move(skew), Move(crop, undo=True)]
+        stack = Tile(view, {"q": (pack,), "c": (pack * width or 1,)}, ("q1", "q0", "n", *rest))
+        band = height * math.prod(after[axis] for axis in rest)
+        shift = width * math.prod(after[axis] for axis in rest[rest.index("c") + 1 :]) if pack > 1 else 0
+        skew = _padding(after["g"] * pack, band, shift)
+        crop = _padding(after["g"], pack * band, pack * shift)
+        return [move for move in (*stack.moves(), Move(skew), Move(crop, undo=True)) if not move.idle]
 
     def forward(self, index: Named) -> Named:
         height, width = self.block
