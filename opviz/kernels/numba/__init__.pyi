@@ -1,0 +1,15 @@
+from .batch_norm import bn_reduce as bn_reduce
+from .batch_norm import bn_reduce_grad as bn_reduce_grad
+from .batch_norm import bn_update as bn_update
+from .batch_norm import bn_update_grad as bn_update_grad
+from .generators import dropout_mask as dropout_mask
+from .generators import linspace as linspace
+from .generators import random_choice as random_choice
+from .generators import truncated_normal as truncated_normal
+from .joins import concat as concat
+from .joins import split as split
+from .matmul import batch_matmul as batch_matmul
+from .reductions import reduce as reduce
+from .simulated_quantize import simulated_quantize as simulated_quantize
+from .transdata import tile as tile
+from .transdata import untile as untile

@@ -6,9 +6,10 @@ The shape alone decides how work is cut, and results come back in order, so no r
 import contextlib
 import contextvars
 import functools
+import itertools
 import os
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -25,32 +26,40 @@ THREADS: int = numba.config.NUMBA_NUM_THREADS
 
 def spread(job: Callable[[Piece], Result], pieces: Iterable[Piece]) -> list[Result]:
     """`[job(piece) for piece in pieces]`, on all cores. A job may call `spread` itself."""
-    waiting = deque(enumerate(pieces))
+    waiting = list(enumerate(pieces))
+    workers = min(THREADS, len(waiting))
+    if workers < 2:
+        return [job(piece) for _, piece in waiting]
     results: list[Any] = [None] * len(waiting)
+    # Threads start far apart. Two that touched the same fresh page would both have to wait for it.
+    cuts = [len(waiting) * worker // workers for worker in range(workers + 1)]
+    shares = [deque(waiting[start:stop]) for start, stop in itertools.pairwise(cuts)]
 
-    def work() -> None:
-        while True:
-            try:
-                index, piece = waiting.popleft()
-            except IndexError:
-                return
-            results[index] = job(piece)
+    def work(own: deque[tuple[int, Piece]]) -> None:
+        for take in (own.popleft, *(share.pop for share in shares)):
+            for index, piece in _until_empty(take):
+                results[index] = job(piece)
 
     assistants = []
-    with contextlib.suppress(
-        RuntimeError
-    ):  # Python is exiting and starts no threads, so the caller works alone
-        for _ in range(min(THREADS, len(waiting)) - 1):
+    with contextlib.suppress(RuntimeError):  # Python is exiting and starts no threads: the caller works alone
+        for share in shares[1:]:
             # The context carries `np.errstate`.
-            assistants.append(_pool(os.getpid()).submit(contextvars.copy_context().run, work))
+            assistants.append(_pool(os.getpid()).submit(contextvars.copy_context().run, work, share))
     try:
-        work()
+        work(shares[0])
     finally:
-        waiting.clear()
+        for share in shares:
+            share.clear()
         for assistant in assistants:
             if not assistant.cancel():
                 assistant.result()
     return results
+
+
+def _until_empty(take: Callable[[], Piece]) -> Iterator[Piece]:
+    with contextlib.suppress(IndexError):
+        while True:
+            yield take()
 
 
 @functools.cache

@@ -6,14 +6,10 @@ from opviz.kernels.plans import Matmul
 
 def batch_matmul(x1: np.ndarray, x2: np.ndarray, words: np.ndarray | None, plan: Matmul) -> np.ndarray:
     """Products summed in float32 and rounded once, or quantized to int8 by the (B, N) uint64 `words`."""
-    x1 = x1.transpose(1, 0, 2) if plan.x1_swapped else x1
-    x2 = x2.transpose(0, 2, 1) if plan.x2_transposed else x2
-    (b, m, k), n = x1.shape, x2.shape[2]
-    inner = b // plan.split
-    y = np.empty((plan.split, m, inner, n), x1.dtype if words is None else np.int8)
-    x1, x2 = x1.reshape(plan.split, inner, m, k), x2.reshape(plan.split, inner, k, n)
+    x1, x2, y = arranged(x1, x2, x1.dtype if words is None else np.dtype(np.int8), plan)
     products = y.transpose(0, 2, 1, 3)
-    for part in slabs((plan.split, inner), 2**18 // (m * k + k * n + m * n)):
+    (*batches, m, k), n = x1.shape, x2.shape[3]
+    for part in slabs(batches, 2**18 // (m * k + k * n + m * n)):
         left, right = operand(x1[part], plan.dropped_bits), operand(x2[part], plan.dropped_bits)
         if y.dtype == np.float32:
             np.matmul(left, right, out=products[part])
@@ -22,6 +18,16 @@ def batch_matmul(x1: np.ndarray, x2: np.ndarray, words: np.ndarray | None, plan:
         else:
             products[part] = requantize(left @ right, words[part[1], None])
     return y
+
+
+def arranged(x1: np.ndarray, x2: np.ndarray, dtype: np.dtype, plan: Matmul) -> tuple[np.ndarray, ...]:
+    """Views of x1 as (F, B / F, M, K) and of x2 as (F, B / F, K, N), and an unfilled result."""
+    x1 = x1.transpose(1, 0, 2) if plan.x1_swapped else x1
+    x2 = x2.transpose(0, 2, 1) if plan.x2_transposed else x2
+    (b, m, k), n = x1.shape, x2.shape[2]
+    inner = b // plan.split
+    y = np.empty((plan.split, m, inner, n), dtype)
+    return x1.reshape(plan.split, inner, m, k), x2.reshape(plan.split, inner, k, n), y
 
 
 def operand(x: np.ndarray, dropped_bits: int) -> np.ndarray:

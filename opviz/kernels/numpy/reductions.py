@@ -4,7 +4,7 @@ import numpy as np
 
 from opviz import dtypes
 
-_UFUNCS: dict[str, np.ufunc] = {
+UFUNCS: dict[str, np.ufunc] = {
     "any": np.logical_or,
     "all": np.logical_and,
     "sum": np.add,
@@ -29,7 +29,7 @@ def reduce(x: np.ndarray, axes: tuple[int, ...], kind: str) -> np.ndarray:
     Floats accumulate in float64 and are rounded once; integers wrap in their own type.
     """
     wide = dtypes.float64 if dtypes.is_float(x.dtype) else x.dtype
-    total = _UFUNCS[kind].reduce(x, axes, dtype=wide, initial=identity(kind, x.dtype))
+    total = UFUNCS[kind].reduce(x, axes, dtype=wide, initial=identity(kind, x.dtype))
     if kind == "mean":
         total = total / math.prod(x.shape[axis] for axis in axes)
     return dtypes.narrowed(np.asarray(total), x.dtype)

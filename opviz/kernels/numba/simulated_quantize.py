@@ -1,0 +1,26 @@
+import numpy as np
+
+from opviz.kernels.numba.compiling import kernel
+from opviz.kernels.numba.floats import readable
+from opviz.kernels.numba.threads import PIECE, spread
+from opviz.kernels.numpy.slabs import slabs
+
+
+def simulated_quantize(x: np.ndarray, scale: float, low: float, high: float) -> tuple[np.ndarray, bool]:
+    x, y = readable(x), np.empty_like(x)
+    scalars = [x.dtype.type(value) for value in (scale, low, high)]
+    saw_nan = spread(lambda part: _quantize(x[part], y[part], *scalars), slabs(x.shape, PIECE))
+    return y, any(saw_nan)
+
+
+@kernel
+def _quantize(x: np.ndarray, y: np.ndarray, scale: float, low: float, high: float) -> bool:
+    saw_nan = False
+    for i in range(x.size):
+        steps = x[i] / scale
+        steps = steps if steps < high else high
+        steps = steps if steps > low else low
+        whole = np.trunc(steps)
+        y[i] = (whole + np.copysign(np.float32(abs(steps - whole) >= 0.5), steps)) * scale
+        saw_nan |= np.isnan(x[i])
+    return saw_nan
