@@ -1,7 +1,8 @@
 """Converting a labelled tensor between layouts, and labelling data that is tiled already."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from xarray import DataArray, Variable
 
 from opviz import dtypes, limits
 from opviz.errors import OpError, Problem, refusal
-from opviz.kernels.choice import kernels_for
+from opviz.kernels.choice import Kernels, kernels_for
 from opviz.labels import Dims, Spec, Tensor, TensorLike, spec, tensor_or_spec, to_host
 from opviz.layouts.declarations import ND, Format, find
 from opviz.layouts.nibbles import unpacked
@@ -17,6 +18,42 @@ from opviz.layouts.placements import ATTRS, Placement, place, placement
 
 _PUT_AWAY = "logical_coords"
 """The attr for coordinates along dims that the storage does not have."""
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """`x`, which is stored as `source`, moved to `target`."""
+
+    x: Any
+    source: Placement
+    target: Placement
+
+    @property
+    def spec(self) -> Spec:
+        kept = self.coords
+        away = {name: _to_json(coord) for name, coord in self._logical_coords.items() if name not in kept}
+        attrs = _own_attrs(self.x) | self.target.attrs | ({_PUT_AWAY: away} if away else {})
+        return Spec(self.target.storage_shape, self.x.dtype, self.target.storage_dims, attrs)
+
+    @property
+    def coords(self) -> dict[Hashable, Variable]:
+        """Those along dims that are stored whole."""
+        dims = dict(zip(self.target.storage_sizes, self.target.storage_dims, strict=True))
+        whole = {dim for axis, dim in dims.items() if axis in self.target.sizes and dim in self.target.dims}
+        new = set(dims.values()) - whole
+        return {k: v for k, v in self._logical_coords.items() if set(v.dims) <= whole and k not in new}
+
+    def run(self, kernels: Kernels) -> Any:
+        return self.target.to_storage(kernels, self.source.to_logical(kernels, kernels.take(self.x.data)))
+
+    @cached_property
+    def _logical_coords(self) -> dict[Hashable, Variable]:
+        if isinstance(self.x, Spec):
+            return {}
+        away = self.x.attrs.get(_PUT_AWAY, {}) if placement(self.x) == self.source else {}
+        dims = set(self.source.dims)
+        present = {name: coord.variable for name, coord in self.x.coords.items() if set(coord.dims) <= dims}
+        return {name: _from_json(**entry) for name, entry in away.items()} | present
 
 
 def convert(
@@ -47,16 +84,16 @@ def convert(
     logical = Spec(source.shape, x.dtype, source.dims)
     origin = source.origin if origin is None else origin
     target = place(format, logical, c0=c0, groups=groups, rows=rows, origin=origin)
+    conversion = Conversion(x, source, target)
+    result = conversion.spec
     if isinstance(x, Spec):
-        return relabelled(x, source, target)
-    if (size := target.slots * x.dtype.itemsize) > limits.max_result_bytes:
-        message = f"{target.storage_shape} would take {size:,} bytes, past {limits.max_result_bytes:,}"
+        return result
+    if (size := result.size * x.dtype.itemsize) > limits.max_result_bytes:
+        message = f"{result.shape} would take {size:,} bytes, past {limits.max_result_bytes:,}"
         raise refusal("size-limit", message, "convert a spec, or raise ov.limits.max_result_bytes")
     with kernels_for(x.data) as kernels:
-        array = target.to_storage(kernels, source.to_logical(kernels, kernels.take(x.data)))
-        result = relabelled(x, source, target, kernels.give(array))
-    result.attrs["backend"] = kernels.name
-    return result
+        array = kernels.give(conversion.run(kernels))
+    return DataArray(array, conversion.coords, result.dims, x.name, result.attrs | {"backend": kernels.name})
 
 
 def stored(
@@ -83,12 +120,8 @@ def stored(
     x = tensor_or_spec(array)
     if dtype is not None and dtypes.resolve(dtype) != x.dtype:
         x = tensor_or_spec(_reinterpreted(to_host(x), dtypes.resolve(dtype)))
-    logical = spec(shape, x.dtype, dims)
-    layout, _ = find(format)
-    origin = layout.name if layout.plain and origin is None else origin
-    placed = fitted(x, format, logical, c0=c0, groups=groups, rows=rows, origin=origin)
-    if dims is None:
-        placed = replace(placed, dims=_default_dims(x, placed))
+    origin = format if origin is None and find(format)[0].plain else origin
+    placed = fitted(x, format, shape, dims, c0=c0, groups=groups, rows=rows, origin=origin)
     if x.shape != placed.storage_shape and x.shape != (placed.slots,):
         raise OpError(misfit(x, placed))
     attrs = _own_attrs(x) | placed.attrs
@@ -99,15 +132,17 @@ def stored(
     return DataArray(x.data.reshape(placed.storage_shape), coords, placed.storage_dims, x.name, attrs)
 
 
-def fitted(x: Tensor, format: Format, logical: Spec, *, c0: int | None, **options: Any) -> Placement:
-    """The placement of `logical`, with the C0 that the storage `x` shows unless one is given."""
+def fitted(
+    x: Tensor, format: Format, shape: Sequence[int], dims: Dims = None, *, c0: int | None, **options: Any
+) -> Placement:
+    """The placement of a logical shape, with the C0 that the storage `x` shows unless one is given."""
+    logical = spec(shape, x.dtype, dims)
     placed = place(format, logical, c0=c0, **options)
-    free = c0 is None and placed.layout.uses("c0") and not placed.layout.c0 and "c0" not in find(format)[1]
-    if not free or x.ndim < 2:
-        return placed
-    # C0 is the last dim in every built-in layout. A declared one may have it anywhere.
-    trials = [place(format, logical, c0=size, **options) for size in reversed(x.shape) if size]
-    return next((trial for trial in [placed, *trials] if trial.storage_shape == x.shape), placed)
+    if c0 is None and "c0" not in find(format)[1] and placed.storage_shape != x.shape:
+        # C0 is the last dim in every built-in layout. A declared one may have it anywhere.
+        trials = (place(format, logical, c0=size, **options) for size in reversed(x.shape) if size)
+        placed = next((trial for trial in trials if trial.storage_shape == x.shape), placed)
+    return replace(placed, dims=_default_dims(x, placed)) if dims is None else placed
 
 
 def misfit(x: Tensor, placed: Placement) -> Problem:
@@ -120,33 +155,8 @@ def misfit(x: Tensor, placed: Placement) -> Problem:
     return Problem("storage", "error", message, fix)
 
 
-def relabelled(x: Tensor, source: Placement, target: Placement, array: Any = None) -> Any:
-    """`array`, which is `x` moved from `source` to `target`, with its labels. No array gives a spec."""
-    dims, attrs = target.storage_dims, _own_attrs(x) | target.attrs
-    if array is None or isinstance(x, Spec):
-        return Spec(target.storage_shape, x.dtype, dims, attrs)
-    if source.layout.plain or placement(x) != source:
-        coords = {}
-    else:
-        coords = {name: _from_json(**entry) for name, entry in x.attrs.get(_PUT_AWAY, {}).items()}
-    coords |= {
-        name: coord.variable for name, coord in x.coords.items() if set(coord.dims) <= set(source.dims)
-    }
-    whole = set(dims) & set(source.dims) if target.layout.plain else _whole_dims(target)
-    kept = {name: v for name, v in coords.items() if set(v.dims) <= whole and name not in set(dims) - whole}
-    if away := {name: _to_json(v) for name, v in coords.items() if name not in kept}:
-        attrs[_PUT_AWAY] = away
-    return DataArray(array, kept, dims, x.name, attrs)
-
-
-def _whole_dims(placed: Placement) -> set[Hashable]:
-    """The logical dims that are storage dims too."""
-    named = zip(placed.storage_sizes, placed.storage_dims, strict=True)
-    return {dim for axis, dim in named if axis in placed.sizes and dim in placed.dims}
-
-
 def _own_attrs(x: Tensor) -> dict[str, Any]:
-    ours = (*ATTRS, _PUT_AWAY) if "logical_dims" in x.attrs else ()
+    ours = ("backend", *ATTRS, _PUT_AWAY) if "logical_dims" in x.attrs else ("backend",)
     return {name: value for name, value in x.attrs.items() if name not in ours}
 
 

@@ -170,17 +170,18 @@ def find(format: Any) -> tuple[Layout, dict[str, int]]:
     >>> layout.name, settings
     ('FRACTAL_NZ', {'c0': 16})
     """
-    if isinstance(format, str) and not re.fullmatch(r"[0-9]{1,20}|0X[0-9A-F]+", _normal(format)):
-        if c0 := _NZ_WITH_C0.get(_normal(format)):
-            return LAYOUTS["FRACTAL_NZ"], {"c0": c0}
-        if layout := _by_name(format):
-            return layout, {}
-        raise refusal("format", f"{format!r} is not a format", suggest(_normal(format), LAYOUTS))
-    if isinstance(format, str):
-        return _by_number(int(format, 16 if "X" in format.upper() else 10))
-    if not hasattr(format, "__index__"):
+    if not isinstance(format, str) and not hasattr(format, "__index__"):
         raise refusal("format", f"the format is {format!r}", "use a name such as 'FRACTAL_NZ', or an id")
-    return _by_number(integer(format, "the format"))
+    text = _normal(str(format))
+    if re.fullmatch("[0-9]{1,20}|0X[0-9A-F]{1,20}", text):
+        layout, settings = _by_number(int(text, 16 if "X" in text else 10))
+    elif text in _NZ_WITH_C0:
+        layout, settings = LAYOUTS["FRACTAL_NZ"], {"c0": _NZ_WITH_C0[text]}
+    elif named := _by_name(str(format)):
+        layout, settings = named, {}
+    else:
+        raise refusal("format", f"{format!r} is not a format", suggest(text, LAYOUTS))
+    return layout, settings | ({"c0": layout.c0} if layout.c0 else {})
 
 
 def _normal(name: str) -> str:
@@ -203,6 +204,6 @@ def _by_number(number: int) -> tuple[Layout, dict[str, int]]:
         known = listing(f"{key} ({ids[key].name})" for key in sorted(ids))
         raise refusal("format", f"{number} is not the id of a format that opviz knows", f"use {known}")
     settings = {"groups": groups} if groups and layout.grouped else {}
-    if c0 := _NZ_WITH_C0.get(format_id) or (code and layout.uses("c0") and not layout.c0 and 2 ** (code - 1)):
+    if c0 := _NZ_WITH_C0.get(format_id) or (code and layout.uses("c0") and 2 ** (code - 1)):
         settings["c0"] = c0
     return layout, settings

@@ -150,7 +150,8 @@ class Placement:
         return _moved(kernels, array, back).reshape(self.shape)
 
     def _moves(self) -> list[Move]:
-        return [] if self.layout is ND else [move for step in self.steps for move in step.moves()]
+        moves = [move for step in self.steps for move in step.moves()]
+        return [move for move in moves if not (self.layout.plain and move.idle)]
 
     def _named(self, entries: Sequence[Any], missing: Any) -> Named:
         return dict(
@@ -169,7 +170,6 @@ def place(
 ) -> Placement:
     """How a format would store the logical tensor `x`, or an OpError if it cannot."""
     layout, implied = find(format)
-    implied |= {"c0": layout.c0} if layout.c0 else {}
     given = {"c0": c0, "rows": rows, "groups": groups}
     chosen = {name: integer(value, name) for name, value in given.items() if value is not None}
     for name, value in chosen.items():
