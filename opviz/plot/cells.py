@@ -1,0 +1,151 @@
+"""A matrix as coloured cells, with their numbers when there is room."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+
+import numpy as np
+
+from opviz.plot import palette
+from opviz.plot.frames import Frame
+from opviz.plot.lettering import NORMAL, number, text_width
+from opviz.plot.marks import Boxes
+from opviz.plot.pooling import pooled, real
+from opviz.plot.primitives import Image, Primitive, Shape, Text, xy
+from opviz.plot.scenes import Key, Ramp
+
+_LEAST_FOR_LINES, _LEAST_FOR_NUMBERS = 7, 13
+"""Pixels of a cell's shorter side."""
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """Cell (r, c) covers x from c to c + 1 and y from r to r + 1, times `step` and moved by `origin`.
+
+    Colour shows the value, up to ±`limit`: blue below zero and orange above, or all in `color`. With `groups`
+    it shows membership instead: an index into `colors`, or −1 for none. `padding` cells are hatched and
+    `faded` ones recede. `texts` replaces the numbers.
+    """
+
+    values: np.ndarray
+    _: KW_ONLY
+    origin: tuple[float, float] = (0, 0)
+    step: tuple[float, float] = (1, 1)
+    limit: float | None = None
+    color: str | None = None
+    groups: np.ndarray | None = None
+    colors: Sequence[str] = palette.CYCLE
+    padding: np.ndarray | None = None
+    faded: np.ndarray | None = None
+    texts: np.ndarray | None = None
+    numbers: bool = True
+
+    def legend(self) -> list[Key | Ramp]:
+        """The colour bar, and keys for the special cells that there are."""
+        values, limit = real(self.values), self._limit()
+        keys: list[Key | Ramp] = []
+        if self.groups is None and limit and values.dtype != bool:
+            keys.append(Ramp(-limit if (values < 0).any() else 0, limit if (values > 0).any() else 0, self.color))
+        if np.isnan(values).any():
+            keys.append(Key("NaN", palette.NONFINITE))
+        if np.isinf(values).any():
+            keys.append(Key("±∞", palette.GREEN))
+        if self.padding is not None and self.padding.any():
+            keys.append(Key("padding", palette.MUTED, "hatch"))
+        return keys
+
+    def primitives(self, frame: Frame) -> Iterator[Primitive]:
+        if not self.values.size:
+            return
+        width, height = np.abs(frame.to_pixels(xy(*self.step[::-1])) - frame.to_pixels(xy(0, 0)))[0]
+        if min(width, height) < 1:
+            yield from self._shrunk((math.ceil(1.01 / height), math.ceil(1.01 / width))).primitives(frame)
+            return
+        rows, columns = self.values.shape
+        y = self.origin[0] + self.step[0] * np.arange(rows + 1)
+        x = self.origin[1] + self.step[1] * np.arange(columns + 1)
+        ruled = min(width, height) >= _LEAST_FOR_LINES
+        text = self._text(x, y, width, height)
+        yield Image(self._pixels(0.62 if text else 1.0, ruled), (x[0], y[0], x[-1], y[-1]))
+        if self.padding is not None:
+            yield from Boxes(_runs(self.padding, x, y), palette.MUTED, width=0, hatch=True).primitives(frame)
+        if ruled:
+            lines = [xy(at, y[[0, -1]]) for at in x] + [xy(x[[0, -1]], at) for at in y]
+            yield Shape(np.array(lines), palette.PAPER)
+        yield from text
+
+    def _limit(self) -> float:
+        if self.limit is not None:
+            return self.limit
+        sizes = np.abs(real(self.values).astype(float))
+        return float(sizes.max(initial=0, where=np.isfinite(sizes)))
+
+    def _shrunk(self, by: tuple[int, int]) -> "Cells":
+        """Fewer cells, each a pixel or more, so that no painter drops an outlier."""
+        masks = {name: getattr(self, name) for name in ("groups", "padding", "faded")}
+        return replace(
+            self,
+            values=pooled(self.values.__getitem__, len(self.values), by),
+            step=(self.step[0] * by[0], self.step[1] * by[1]),
+            texts=None,
+            numbers=False,
+            **{name: mask[:: by[0], :: by[1]] for name, mask in masks.items() if mask is not None},
+        )
+
+    def _pixels(self, strength: float, ruled: bool) -> np.ndarray:
+        values = real(self.values).astype(float)
+        if self.groups is None:
+            colors = [self.color or palette.POSITIVE, self.color or palette.NEGATIVE]
+            choice = (values < 0).astype(int)
+            limit = self._limit() or 1.0
+            opacity = strength * (np.fmin(np.abs(values), limit) / limit) ** 0.75
+        else:
+            colors = list(self.colors)
+            choice = self.groups % len(colors)
+            opacity = np.where(self.groups < 0, 0, 0.65 * strength)
+        # A cell with no colour of its own is faintly grey, so that it is still seen as a cell.
+        blank = opacity < 0.07
+        cases = [np.isnan(values), np.isinf(values), blank & ruled]
+        choice = np.select(cases, [-1, -2, -3], choice)
+        opacity = np.select(cases, [strength, strength, 0.11], opacity)
+        if self.faded is not None:
+            opacity = np.where(self.faded, 0.3 * opacity, opacity)
+        if self.padding is not None:
+            opacity = np.where(self.padding, 0, opacity)
+        return palette.tinted([*colors, palette.GREY, palette.GREEN, palette.NONFINITE], choice, opacity)
+
+    def _text(self, x: np.ndarray, y: np.ndarray, width: float, height: float) -> list[Text]:
+        if not self.numbers or min(width, height) < _LEAST_FOR_NUMBERS:
+            return []
+        size = min(NORMAL, height - 3, max(10, width / 3.2))
+        shown = np.ones(self.values.shape, bool) if self.padding is None else ~self.padding
+        if self.texts is None:
+            texts = [_fitted(value, width - 3, size) for value in self.values[shown].tolist()]
+        else:
+            texts = [str(text) for text in self.texts[shown]]
+        if max((text_width(text, size) for text in texts), default=math.inf) > width - 1:
+            return []
+        row, column = np.nonzero(shown)
+        x, y = x[column] + self.step[1] / 2, y[row] + self.step[0] / 2
+        faded = np.zeros(len(texts), bool) if self.faded is None else self.faded[shown]
+        parts = ((~faded, palette.INK), (faded, palette.MUTED))
+        return [Text(x[part], y[part], np.array(texts)[part].tolist(), ink, size=size) for part, ink in parts]
+
+
+def _fitted(value: complex, room: float, size: float) -> str:
+    """The most exact short form that fits, or else the shortest."""
+    if isinstance(value, bool):
+        return "T" if value else "F"
+    forms = [number(value, 3), number(value, 2)]
+    if isinstance(value, float) and 0.005 <= abs(value) < 1000:
+        places = (3, 2) if abs(value) < 0.1 else (2, 1) if abs(value) < 10 else (1, 0)
+        forms = [number(round(value, place), 4) for place in places]
+    return next((form for form in forms if text_width(form, size) <= room), forms[-1])
+
+
+def _runs(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Boxes over the true cells: one for each run in a row, with equal rows merged."""
+    tops = np.flatnonzero(np.r_[True, (mask[1:] != mask[:-1]).any(1)])
+    bottoms = np.r_[tops[1:], len(mask)]
+    band, edge = np.nonzero(np.diff(mask[tops], axis=1, prepend=False, append=False))
+    return np.stack([x[edge[::2]], y[tops[band[::2]]], x[edge[1::2]], y[bottoms[band[::2]]]], 1)

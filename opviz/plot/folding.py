@@ -1,0 +1,80 @@
+"""A tensor of any rank as one matrix: its axes go in turn, from the last, to the columns and to the rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from opviz.labels import Box, Index
+
+
+@dataclass(frozen=True)
+class Side:
+    """The axes that run along the rows, or along the columns, outermost first."""
+
+    axes: tuple[int, ...]
+    sizes: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return math.prod(self.sizes)
+
+    def indices(self, places: Any) -> dict[int, Any]:
+        """The index along each of the axes, at some places along this side."""
+        return dict(zip(self.axes, np.unravel_index(places, self.sizes), strict=True)) if self.axes else {}
+
+    def place(self, index: Sequence[int]) -> int:
+        return int(np.ravel_multi_index([index[axis] for axis in self.axes], self.sizes)) if self.axes else 0
+
+    def runs(self, box: Box, window: range, step: int) -> np.ndarray:
+        """The (start, stop) of each stretch of the window that lies in the box, `step` places at a time."""
+        inside = np.ones(len(window), bool)
+        for axis, index in self.indices(np.arange(window.start, window.stop)).items():
+            span = box[axis]
+            inside &= (index >= span.start) & (index < span.stop) & ((index - span.start) % span.step == 0)
+        inside = np.logical_or.reduceat(inside, np.arange(0, len(window), step))
+        return window.start + step * np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class Folding:
+    """Where each element of a tensor lies in its matrix.
+
+    >>> Folding.of((2, 3, 4, 5)).cell((1, 2, 0, 3))
+    (4, 13)
+    """
+
+    rows: Side
+    columns: Side
+
+    @classmethod
+    def of(cls, shape: Sequence[int], rows: Sequence[int] | None = None) -> Self:
+        """`rows` chooses the axes that run down; the others run across."""
+        down = tuple(range(len(shape) % 2, len(shape) - 1, 2) if rows is None else rows)
+        across = tuple(axis for axis in range(len(shape)) if axis not in down)
+        return cls(*(Side(axes, tuple(shape[axis] for axis in axes)) for axes in (down, across)))
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows.length, self.columns.length
+
+    def cell(self, index: Sequence[int]) -> tuple[int, int]:
+        return self.rows.place(index), self.columns.place(index)
+
+    def index(self, row: int, column: int) -> Index:
+        return tuple(map(int, self.indices(row, column)))
+
+    def indices(self, rows: Any, columns: Any) -> tuple[Any, ...]:
+        """An index array for each axis; they broadcast as `rows` and `columns` do."""
+        by_axis = self.rows.indices(rows) | self.columns.indices(columns)
+        return tuple(by_axis[axis] for axis in sorted(by_axis))
+
+    def take(self, array: Any, rows: range, columns: range) -> Any:
+        """That part of the matrix, read where the array is, and without a copy up to rank 2."""
+        if max(len(self.rows.axes), len(self.columns.axes)) <= 1:
+            matrix = array.transpose(self.rows.axes + self.columns.axes).reshape(self.shape)
+            return matrix[rows.start : rows.stop, columns.start : columns.stop]
+        down, across = np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)
+        return array[self.indices(down[:, None], across[None])]

@@ -1,0 +1,194 @@
+"""Where each panel of a scene goes, in pixels from the top left. Both painters follow this."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from opviz.plot import legends
+from opviz.plot.lettering import LARGE, NORMAL, SMALL, text_width, wrapped
+from opviz.plot.palette import INK, MUTED
+from opviz.plot.primitives import Points, Primitive, Text, xy
+from opviz.plot.scenes import Panel, Scene
+from opviz.plot.ticks import ticks
+
+WIDTH = 760
+LINE = 16
+"""Pixels from one line of text to the next."""
+_CELL, _GRID_HEIGHT, _CHART_HEIGHT, _CHART_WIDTH = 44, 380, 190, 170
+_GAP, _SIGN, _EDGE = 22, 26, 6
+
+
+@dataclass(frozen=True)
+class Frame:
+    """A panel's plotting area. Its heading and legend start `indent` to the left, and are `room` wide."""
+
+    panel: Panel
+    width: float
+    height: float
+    left: float = 0.0
+    top: float = 0.0
+
+    @cached_property
+    def x_ticks(self) -> dict[float, str]:
+        return ticks(self.panel.x, self.width, level=True, grid=self.panel.grid)
+
+    @cached_property
+    def y_ticks(self) -> dict[float, str]:
+        return ticks(self.panel.y, self.height, level=False, grid=self.panel.grid)
+
+    @property
+    def indent(self) -> float:
+        """The room on the left for the y axis. A chart's is steady, so it stays still as its values change."""
+        labels = max((text_width(text, SMALL) + 7 for text in self.y_ticks.values()), default=0)
+        if labels and not self.panel.grid:
+            labels = max(labels, 40)
+        return round(labels) + LINE * bool(self.panel.y.label)
+
+    @property
+    def x_depth(self) -> float:
+        """The room for the x axis: above a grid and below a chart."""
+        return (LINE + 2) * bool(self.x_ticks) + LINE * bool(self.panel.x.label)
+
+    @property
+    def room(self) -> float:
+        return max(self.width, _text_room(self.panel))
+
+    @property
+    def notes(self) -> list[str]:
+        return wrapped(self.panel.note, self.room, SMALL)
+
+    @property
+    def above(self) -> float:
+        heading = (LINE + 2) * bool(self.panel.title) + (LINE - 2) * len(self.notes)
+        return heading + 5 + self.x_depth * self.panel.grid
+
+    @property
+    def below(self) -> float:
+        return self.x_depth * (not self.panel.grid) + legends.height(self.panel.legend, self.room)
+
+    def to_pixels(self, points: np.ndarray) -> np.ndarray:
+        """Data coordinates (..., 2) as pixels from the area's top left."""
+        x, y = self.panel.x.fraction(points[..., 0]), self.panel.y.fraction(points[..., 1])
+        return np.stack([x.clip(-1e4, 1e4) * self.width, (1 - y.clip(-1e4, 1e4)) * self.height], -1)
+
+    def to_data(self, pixels: np.ndarray) -> np.ndarray:
+        x, y = pixels[..., 0] / self.width, 1 - pixels[..., 1] / self.height
+        return np.stack([self.panel.x.value(x), self.panel.y.value(y)], -1)
+
+    def holds(self, points: np.ndarray) -> np.ndarray:
+        pixels = self.to_pixels(points)
+        return ((pixels >= -0.5) & (pixels <= (self.width + 0.5, self.height + 0.5))).all(-1)
+
+    def primitives(self) -> Iterator[Primitive]:
+        """All that the marks draw, less the points and texts that lie outside."""
+        for mark in self.panel.marks:
+            for item in mark.primitives(self):
+                if isinstance(item, Points | Text):
+                    points = xy(item.x, item.y)
+                    inside = np.flatnonzero(self.holds(points))
+                    item = replace(item, x=points[inside, 0], y=points[inside, 1])
+                    if isinstance(item, Text):
+                        item = replace(item, text=[item.lines[i % len(item.lines)] for i in inside])
+                yield item
+
+
+@dataclass(frozen=True)
+class Page:
+    """A scene laid out: its panels' frames, and its title and caption in pixels."""
+
+    width: int
+    height: int
+    frames: list[Frame]
+    texts: list[Text]
+
+
+def arrange(scene: Scene, width: float = WIDTH) -> Page:
+    """Lay the scene out in at most `width` pixels."""
+    room, y = width - 2 * _EDGE, float(_EDGE)
+    frames: list[Frame] = []
+    texts: list[Text] = []
+    for line in wrapped(scene.title, room / 1.07, LARGE):
+        texts.append(Text(_EDGE, y + 9, line, INK, size=LARGE, align="left", bold=True))
+        y += LINE + 4
+    y += 6 * bool(scene.title)
+    for panels in (part for row in scene.rows for part in _broken(row, room)):
+        row, x = _sized(panels, room), float(_EDGE)
+        y += max(frame.above for frame in row)
+        for frame in row:
+            x += frame.indent + _SIGN * bool(frame.panel.sign)
+            frames.append(replace(frame, left=round(x), top=round(y)))
+            x += frame.room + _GAP
+        y += max(frame.height + frame.below for frame in row) + 12
+    for line in wrapped(scene.caption, room):
+        texts.append(Text(_EDGE, y + 6, line, MUTED, size=NORMAL, align="left"))
+        y += LINE + 1
+    ends = [frame.left + frame.room + 2 * _EDGE for frame in frames]
+    ends += [3 * _EDGE + 1.07 * text_width(text.lines[0], text.size) for text in texts]
+    return Page(round(min(width, max(ends, default=1) + _EDGE)), round(y), frames, texts)
+
+
+def _text_room(panel: Panel) -> float:
+    """What the heading and the legend need, within reason, however narrow the panel."""
+    title, note = 1.08 * text_width(panel.title, NORMAL + 1), text_width(panel.note, SMALL)
+    return max(min(title, 200), min(note, 130), *map(legends.width, panel.legend), 0)
+
+
+def _broken(row: Sequence[Panel], room: float) -> Iterator[list[Panel]]:
+    """The row in parts, each of which fits with its panels at a size worth looking at."""
+    part: list[Panel] = []
+    for panel in row:
+        if part and _taken([_smallest(each) for each in (*part, panel)]) > room:
+            yield part
+            part = []
+        part.append(panel)
+    if part:
+        yield part
+
+
+def _smallest(panel: Panel) -> Frame:
+    if not panel.grid:
+        return Frame(panel, _CHART_WIDTH, panel.height or _CHART_HEIGHT)
+    columns = abs(panel.x.stop - panel.x.start)
+    return _grid(panel, 26 if columns <= 16 else 150 / columns)
+
+
+def _taken(row: Sequence[Frame]) -> float:
+    return sum(frame.indent + frame.room + _SIGN * bool(frame.panel.sign) + _GAP for frame in row) - _GAP + _EDGE
+
+
+def _sized(panels: Sequence[Panel], room: float) -> list[Frame]:
+    """The grids get the largest cell that fits them all, and the charts share what is left."""
+    weights = sum(panel.weight for panel in panels if not panel.grid)
+    share = room * weights / sum(panel.weight for panel in panels) * 0.7
+
+    def row(cell: float) -> list[Frame]:
+        return [_grid(panel, cell) if panel.grid else _smallest(panel) for panel in panels]
+
+    cell, frames = float(_CELL), row(_CELL)
+    reserved = max(share - _CHART_WIDTH * sum(not panel.grid for panel in panels), 0)
+    for _ in range(12):
+        grids = [frame for frame in frames if frame.panel.grid]
+        excess = _taken(frames) + reserved - room
+        if excess <= 0 or not grids:
+            break
+        used = max(frame.width / max(abs(frame.panel.x.stop - frame.panel.x.start), 1) for frame in grids)
+        cell = min(cell, used) * max(0.99 - excess / sum(frame.width for frame in grids), 0.1)
+        frames = row(cell)
+    spare = room - _taken(frames) + sum(frame.width for frame in frames if not frame.panel.grid)
+    return [
+        frame if frame.panel.grid else replace(frame, width=max(spare * frame.panel.weight // weights, 40))
+        for frame in frames
+    ]
+
+
+def _grid(panel: Panel, cell: float) -> Frame:
+    columns, rows = (max(abs(axis.stop - axis.start), 1) for axis in (panel.x, panel.y))
+    tall = min(cell, 0.75 * _CELL, (panel.height or _GRID_HEIGHT) / rows)
+    # A cell that can hold a number may be wider than tall. Smaller ones are square.
+    wide = min(cell, 2.4 * tall) if tall >= 13 else tall
+    sides = [(columns, wide), (rows, tall)]
+    # Whole pixels keep the cells even, and a thin tensor is stretched until it can be seen.
+    width, height = (max(n * (side // 1 if side >= 6 else side), min(18 * n, 90)) for n, side in sides)
+    return Frame(panel, round(width), round(min(height, panel.height or _GRID_HEIGHT)))

@@ -1,0 +1,60 @@
+"""What stands around a panel's plotting area, in pixels from that area's top left."""
+
+from collections.abc import Iterator
+
+from opviz.plot import legends
+from opviz.plot.frames import LINE, Frame
+from opviz.plot.lettering import NORMAL, shortened, text_width
+from opviz.plot.palette import FAINT, INK, MUTED
+from opviz.plot.primitives import Primitive, Shape, Text, xy
+from opviz.plot.scenes import Words
+
+
+def annotations(frame: Frame) -> Iterator[Primitive]:
+    """The heading, the sign, the legend, and axis labels in colours."""
+    panel = frame.panel
+    y = -frame.above
+    if panel.title:
+        title = shortened(panel.title, frame.room / 1.07, NORMAL + 1)
+        yield Text(0, y + 8, title, INK, size=NORMAL + 1, align="left", bold=True)
+        y += LINE + 2
+    for line, note in enumerate(frame.notes):
+        yield Text(0, y + 6 + line * (LINE - 2), note, MUTED, align="left")
+    if panel.sign:
+        yield Text(-frame.indent - 24, min(frame.height / 2, 60), panel.sign, MUTED, size=20)
+    if not isinstance(panel.x.label, str):
+        yield from _words(panel.x.label, frame.width / 2, _x_label_place(frame), upward=False)
+    if not isinstance(panel.y.label, str):
+        yield from _words(panel.y.label, 6 - frame.indent, frame.height / 2, upward=True)
+    yield from legends.draw(panel.legend, frame.room, frame.height + frame.x_depth * (not panel.grid))
+
+
+def axes(frame: Frame) -> Iterator[Primitive]:
+    """Grid lines, tick labels and plain axis labels, for a painter that has no axes of its own."""
+    panel, width, height = frame.panel, frame.width, frame.height
+    x = panel.x.fraction(list(frame.x_ticks)) * width
+    y = (1 - panel.y.fraction(list(frame.y_ticks))) * height
+    if not panel.grid:
+        yield Shape([xy([0, width], at // 1 + 0.5) for at in y], FAINT)
+        base = [xy([0, width], height + 0.5), *(xy(at // 1 + 0.5, [height, height + 4]) for at in x)]
+        yield Shape(base, MUTED)
+    yield Text(x, -9 if panel.grid else height + 12, list(frame.x_ticks.values()), MUTED)
+    yield Text(-6, y, list(frame.y_ticks.values()), MUTED, align="right")
+    if isinstance(panel.x.label, str):
+        yield Text(width / 2, _x_label_place(frame), panel.x.label, MUTED)
+    if isinstance(panel.y.label, str):
+        yield Text(6 - frame.indent, height / 2, panel.y.label, MUTED, upward=True)
+
+
+def _x_label_place(frame: Frame) -> float:
+    return 8 - frame.x_depth if frame.panel.grid else frame.height + frame.x_depth - 6
+
+
+def _words(words: Words, x: float, y: float, *, upward: bool) -> Iterator[Text]:
+    texts = [shortened(text, 110, NORMAL) for text, _ in words]
+    widths = [text_width(text, NORMAL) * 1.07 + 7 for text in texts]
+    along = -sum(widths) / 2
+    for text, (_, color), width in zip(texts, words, widths, strict=True):
+        middle, along = along + width / 2, along + width
+        place = (x, y - middle) if upward else (x + middle, y)
+        yield Text(*place, text, color, size=NORMAL, bold=True, upward=upward)

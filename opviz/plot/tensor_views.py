@@ -1,0 +1,206 @@
+"""A window on a tensor of any rank: numbers when it is small, and an overview to zoom into when it is large."""
+
+import math
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from opviz import dtypes, labels
+from opviz.labels import Box, Index, Spec, TensorLike, to_host
+from opviz.plot import palette
+from opviz.plot.cells import Cells
+from opviz.plot.folding import Folding, Side
+from opviz.plot.lettering import number
+from opviz.plot.marks import Boxes
+from opviz.plot.pooling import pooled
+from opviz.plot.primitives import Points, Shape, Text, xy
+from opviz.plot.scenes import Axis, Event, Key, Mark, Panel, Ramp
+from opviz.plot.ticks import round_indices
+
+_MOST_CELLS, _FEWEST_CELLS = 256, 8
+"""Along one side: an overview has no more, and zooming stops at so few."""
+
+ByIndex = Callable[[tuple[np.ndarray, ...]], Any]
+"""A function of one index array for each axis."""
+
+
+class TensorView:
+    """Keeps the zoom, reads only the window, and makes panels of it. A spec gives cells without values."""
+
+    def __init__(
+        self,
+        x: TensorLike,
+        name: str = "x",
+        *,
+        colors: Mapping[Hashable, str] | None = None,
+        rows: Sequence[int] | None = None,
+    ) -> None:
+        self.x, self.name = labels.tensor_or_spec(x), name
+        self.colors = colors or palette.dim_colors(self.x.dims)
+        self.folding = Folding.of(self.x.shape, rows)
+        self.zoom = 1.0
+        self.rows, self.columns = map(range, self.folding.shape)
+        self._read: tuple[tuple[range, range], np.ndarray] | None = None
+
+    @property
+    def step(self) -> tuple[int, int]:
+        """How many rows and columns one cell of the picture stands for."""
+        return math.ceil(len(self.rows) / _MOST_CELLS) or 1, math.ceil(len(self.columns) / _MOST_CELLS) or 1
+
+    def values(self) -> np.ndarray:
+        """The window on the host. In an overview, each cell holds the largest magnitude that it covers."""
+        window = self.rows, self.columns
+        if self._read is None or self._read[0] != window:
+            self._read = window, self._fetch()
+        return self._read[1]
+
+    def evaluate(self, function: ByIndex) -> np.ndarray:
+        """The function's value for each cell of the picture, at the first element that the cell covers."""
+        rows, columns = map(np.array, (self.rows[:: self.step[0]], self.columns[:: self.step[1]]))
+        return np.broadcast_to(function(self.folding.indices(rows[:, None], columns)), (len(rows), len(columns)))
+
+    def index_at(self, event: Event) -> Index | None:
+        """The element under an event in this view's panel. In an overview, the one whose value is shown."""
+        row, column = event.cell
+        if event.panel != self.name or event.kind == "leave" or row not in self.rows or column not in self.columns:
+            return None
+        if self.step != (1, 1) and not isinstance(self.x, Spec):
+            rows, columns = _block(self.rows, row, self.step[0]), _block(self.columns, column, self.step[1])
+            block = dtypes.widened(self.folding.take(self.x.data, rows, columns))
+            down, across = divmod(int(abs(block).argmax()), len(columns))
+            row, column = rows[down], columns[across]
+        return self.folding.index(row, column)
+
+    def describe(self, index: Index) -> str:
+        """Such as `x[n=1, c=2] = 0.25 · offset 5`, with the labels of any coordinates."""
+        x = self.x
+        places = []
+        for dim, i in zip(x.dims, index, strict=True):
+            labelled = not isinstance(x, Spec) and dim in x.coords
+            places.append(f"{dim}={i}" + (f" ({x.coords[dim].values[i]})" if labelled else ""))  # type: ignore[union-attr]
+        value = "" if isinstance(x, Spec) else f" = {number(to_host(x.data[index]), 7)}"
+        offset = int(np.ravel_multi_index(index, x.shape)) if index else 0
+        byte = offset * dtypes.bits(x.dtype) // 8
+        return f"{self.name}[{', '.join(places)}]{value} · offset {offset:,} · byte {byte:,}"
+
+    def navigate(self, event: Event) -> bool:
+        """Follow a zoom, pan or reset in this view's panel. Says whether the event was one."""
+        if event.panel != self.name or event.kind not in ("zoom", "pan", "reset") or not self.x.size:
+            return False
+        deepest = max(max(self.folding.shape) / _FEWEST_CELLS, 1)
+        self.zoom = 1.0 if event.kind == "reset" else min(max(self.zoom * event.factor, 1), deepest)
+        self.rows = self._moved(self.rows, self.folding.rows.length, event.y, event.dy)
+        self.columns = self._moved(self.columns, self.folding.columns.length, event.x, event.dx)
+        return True
+
+    def reveal(self, index: Index, *, closely: bool = False) -> None:
+        """Bring an element into the window; `closely` also zooms in until the numbers show."""
+        row, column = self.folding.cell(index)
+        if closely:
+            self.navigate(Event("zoom", self.name, column, row, factor=math.inf))
+        if closely or row not in self.rows or column not in self.columns:
+            dy, dx = row - self.rows[len(self.rows) // 2], column - self.columns[len(self.columns) // 2]
+            self.navigate(Event("pan", self.name, dx=dx, dy=dy))
+
+    def outline(self, region: Any, color: str = palette.INK, **style: Any) -> Boxes:
+        """A mark around a Region, or around boxes of index ranges. `style` goes to `Boxes`."""
+        boxes: Iterable[Box] = getattr(region, "boxes", region) if self.x.size else ()
+        found = [
+            (left, top, right, bottom)
+            for box in boxes
+            for across in [self.folding.columns.runs(box, self.columns, self.step[1])]
+            for top, bottom in self.folding.rows.runs(box, self.rows, self.step[0])
+            for left, right in across
+        ]
+        return Boxes(np.array(found), color, **({"width": 2.0} | style))
+
+    def cursor(self, index: Index, color: str = palette.INK) -> Boxes:
+        """A mark around one element."""
+        row, column = self.folding.cell(index)
+        return Boxes([column, row, column + 1, row + 1], color, width=2.5)
+
+    def panel(
+        self,
+        marks: Sequence[Mark] = (),
+        *,
+        groups: ByIndex | None = None,
+        padding: ByIndex | None = None,
+        faded: ByIndex | None = None,
+        cells: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> Panel:
+        """The window, under `marks`. The three functions and `cells` go to `Cells`, and `options` to `Panel`."""
+        heading = {"title": self.name, "note": f"{self.x.dtype.name} {tuple(self.x.shape)}", "grid": True}
+        if not self.x.size:
+            nothing = [Boxes([0, 0, 3, 1], palette.FAINT), Text(1.5, 0.5, "no elements", palette.MUTED)]
+            return Panel(self.name, Axis(0, 3, ticks={}), Axis(1, 0, ticks={}), nothing, **(heading | options))
+
+        functions = {"groups": groups, "padding": padding, "faded": faded}
+        style = {name: self.evaluate(function) for name, function in functions.items() if function}
+        style |= {"numbers": self.step == (1, 1) and not isinstance(self.x, Spec), **(cells or {})}
+        grid = Cells(self.values(), origin=(self.rows.start, self.columns.start), step=self.step, **style)
+        peak, keys = self._peak()
+        heading |= {"legend": grid.legend() + keys, "zoomable": max(self.folding.shape) > 1.5 * _FEWEST_CELLS}
+        if self.step != (1, 1) and not isinstance(self.x, Spec):
+            heading["note"] = f"{heading['note']} · largest of each {self.step[0]}×{self.step[1]}"
+        x = Axis(self.columns.start, self.columns.stop, **self._lettering(self.folding.columns, self.columns))
+        y = Axis(self.rows.stop, self.rows.start, **self._lettering(self.folding.rows, self.rows))
+        return Panel(self.name, x, y, [grid, *self._gaps(), *peak, *marks], **(heading | options))
+
+    def _fetch(self) -> np.ndarray:
+        if isinstance(self.x, Spec):
+            return self.evaluate(lambda index: 0.0)
+        data = self.x.data
+        if self.step == (1, 1):
+            return to_host(dtypes.widened(self.folding.take(data, self.rows, self.columns)))
+        return pooled(lambda band: self.folding.take(data, self.rows[band], self.columns), len(self.rows), self.step)
+
+    def _moved(self, window: range, length: int, anchor: float, shift: float) -> range:
+        """The window at the present zoom, with `anchor` staying where it is on the screen."""
+        size = min(max(round(length / self.zoom), _FEWEST_CELLS), length)
+        start = round(anchor - (anchor - window.start) * size / len(window) + shift)
+        start = min(max(start, 0), length - size)
+        return range(start, start + size)
+
+    def _peak(self) -> tuple[list[Mark], list[Key | Ramp]]:
+        """A ring around a value that towers over the rest, where its cell is too small to catch the eye."""
+        sizes = np.nan_to_num(np.abs(self.values()).astype(float), posinf=0)
+        if sizes.size < 4096 or sizes.max() <= 2 * np.quantile(sizes, 0.999):
+            return [], []
+        row, column = np.unravel_index(sizes.argmax(), sizes.shape)
+        x, y = self.columns.start + (column + 0.5) * self.step[1], self.rows.start + (row + 0.5) * self.step[0]
+        ring = Points(min(x, self.columns.stop), min(y, self.rows.stop), palette.INK, size=13, hollow=True)
+        return [ring], [Key("largest", palette.INK, "ring")]
+
+    def _gaps(self) -> Iterable[Mark]:
+        """Strips of bare page between the blocks of the outer axes, wider for each level further out."""
+        rows, columns = self.rows, self.columns
+        for side, window, across in ((self.folding.rows, rows, columns), (self.folding.columns, columns, rows)):
+            for level in range(1, len(side.axes)):
+                block = math.prod(side.sizes[-level:])
+                places = range((window.start // block + 1) * block, window.stop, block)
+                if len(places) <= 24:
+                    lines = np.array([xy(at, [across.start, across.stop]) for at in places]).reshape(-1, 2, 2)
+                    width = 2 + 3 * level if len(window) <= 40 else 1.5 * level
+                    yield Shape(lines[..., ::-1] if side is self.folding.rows else lines, palette.PAPER, width=width)
+
+    def _lettering(self, side: Side, window: range) -> dict[str, Any]:
+        """An axis's label and ticks. Where several dims share it, the ticks count the outer ones."""
+        dims = [self.x.dims[axis] for axis in side.axes]
+        label = [(str(dim), self.colors.get(dim, palette.MUTED)) for dim in dims]
+        if len(dims) < 2:
+            return {"label": label, "ticks": None if dims else {}}
+        inner = side.sizes[-1]
+        block = inner if len(window) > inner or len(window) == side.length else 1
+        ticks = {}
+        for count in round_indices(window.start // block, math.ceil(window.stop / block), 32):
+            index = [str(i) for i in side.indices(count * block).values()]
+            outer = f"{dims[0]}={index[0]}" if len(dims) == 2 and len(str(dims[0])) < 4 else ",".join(index[:-1])
+            ticks[(count + 0.5) * block] = outer if block == inner else ",".join(index)
+        return {"label": label, "ticks": ticks}
+
+
+def _block(window: range, place: int, step: int) -> range:
+    first = (place - window.start) // step * step
+    return window[first : first + step]

@@ -1,0 +1,94 @@
+"""The widget that paints a scene in the browser, and turns pointer and keys into events."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import numpy as np
+import traitlets
+
+from opviz.plot.frames import WIDTH, Frame, arrange
+from opviz.plot.scenes import Event, Scene
+from opviz.widgets import wire
+
+
+class Canvas(anywidget.AnyWidget):
+    """Sends a scene in pixels, and gets gestures back in fractions of a panel, from its top left.
+
+    The browser sends one gesture at a time, and merges those that follow until it is told "done".
+    """
+
+    _esm = Path(__file__).with_name("canvas.js")
+    _css = Path(__file__).with_name("canvas.css")
+
+    drawing = traitlets.Dict().tag(sync=True)
+    images = traitlets.List().tag(sync=True)
+    """Apart from `drawing`, so that moving a mark does not send the pixels under it again."""
+    still = traitlets.Unicode().tag(sync=True)
+    """The CSS class of the still picture, which is hidden for as long as this widget shows."""
+
+    def __init__(self, on_event: Callable[[Event], None], **traits: Any) -> None:
+        super().__init__(**traits)
+        self.scene = Scene([])
+        self._on_event, self._width = on_event, WIDTH
+        self._frames: dict[str, Frame] = {}
+        self._cursors: dict[str, np.ndarray] = {}
+        self.on_msg(self._receive)
+
+    def show(self, scene: Scene) -> None:
+        page = arrange(scene, self._width)
+        drawing, images = wire.encode(page)
+        self.scene, self._frames = scene, {frame.panel.name: frame for frame in page.frames}
+        with self.hold_sync():
+            self.drawing, self.images = drawing, images
+
+    def close(self) -> None:
+        self.scene, self._frames = Scene([]), {}
+        super().close()
+
+    def _receive(self, _: Any, gesture: dict[str, Any], buffers: Any) -> None:
+        try:
+            if gesture["kind"] == "resize":
+                self._width = gesture["width"]
+                self.show(self.scene)
+            elif frame := self._frames.get(gesture["panel"]):
+                for event in self._events(frame, gesture):
+                    self._on_event(event)
+        finally:
+            self.send("done")
+
+    def _events(self, frame: Frame, gesture: dict[str, Any]) -> list[Event]:
+        panel, kind = frame.panel, gesture["kind"]
+        size = np.array([frame.width, frame.height])
+        # A gesture from the keyboard has no place of its own: it happens where the last one did.
+        if "at" in gesture:
+            self._cursors[panel.name] = frame.to_data(np.clip(gesture["at"], 1e-6, 1 - 1e-6) * size)
+        cursor = self._cursors.get(panel.name)
+        fresh = cursor is None or not frame.holds(cursor)
+        if cursor is None or fresh:
+            cursor = frame.to_data(np.ones(2) if panel.grid and kind == "step" else size / 2)
+        by = np.array(gesture.get("by", (0, 0)), float)
+        events = []
+        if kind == "step":
+            cursor, shift = _stepped(frame, cursor, by * (not fresh))
+            kind = "point"
+            if panel.zoomable and shift.any():
+                events.append(Event("pan", panel.name, dx=shift[0], dy=shift[1]))
+            else:
+                cursor -= shift
+        self._cursors[panel.name] = cursor
+        dx, dy = (frame.to_data(size / 2 - by * size) - frame.to_data(size / 2)).tolist() if kind == "pan" else (0, 0)
+        details = {name: gesture[name] for name in ("handle", "factor") if name in gesture}
+        return [*events, Event(kind, panel.name, *cursor.tolist(), dx=dx, dy=dy, **details)]
+
+
+def _stepped(frame: Frame, cursor: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cursor after some presses of the arrow keys, and how far outside the panel that leaves it."""
+    if not frame.panel.grid:
+        size = np.array([frame.width, frame.height])
+        return frame.to_data(np.clip(frame.to_pixels(cursor) + by * size / 50, 0, size)), np.zeros(2)
+    cell = np.abs(frame.to_data(np.full(2, 4.0)) - frame.to_data(np.zeros(2))).clip(min=1) // 1
+    moved = cursor // 1 + 0.5 + by * cell
+    corners = frame.to_data(np.array([[0, 0], [frame.width, frame.height]]))
+    return moved, moved - np.clip(moved, corners.min(0) + 0.5, corners.max(0) - 0.5)

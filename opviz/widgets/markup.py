@@ -1,0 +1,45 @@
+"""The HTML inside widgets. Whatever is passed in stays text."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+
+
+class Html(str):
+    """Markup that was made here, and so needs no more escaping."""
+
+
+def tag(name: str, *content: object, css: str = "") -> Html:
+    """An element around text or other elements.
+
+    >>> tag("p", "<b>", tag("i", 1))
+    '<p>&lt;b&gt;<i>1</i></p>'
+    """
+    opening = f'{name} class="{escape(css)}"' if css else name
+    return Html(f"<{opening}>{joined(content)}</{name}>")
+
+
+def joined(parts: Iterable[object]) -> Html:
+    return Html("".join(part if isinstance(part, Html) else escape(str(part)) for part in parts))
+
+
+def facts(figures: Mapping[str, object]) -> Html:
+    """Headline figures, each under its name."""
+    items = (tag("div", tag("small", name), tag("b", value)) for name, value in figures.items())
+    return tag("div", *items, css="opviz-facts")
+
+
+def hint(text: str) -> Html:
+    return tag("span", text, css="opviz-hint")
+
+
+def notice(text: object, level: str = "error") -> Html:
+    """A message in a red box, or in a yellow one if `level` is "warning"."""
+    return tag("div", text, css=f"opviz-{level}")
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], marked: int | None = None) -> Html:
+    lines = [
+        tag("tr", *(tag("td", cell) for cell in row), css="opviz-marked" * (number == marked))
+        for number, row in enumerate(rows)
+    ]
+    return tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines, css="opviz-table")

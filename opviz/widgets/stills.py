@@ -1,0 +1,39 @@
+"""The picture that stays in a saved notebook, where there is no kernel to run the widget."""
+
+import base64
+import io
+import secrets
+from html import escape
+from typing import Any
+
+import PIL.Image
+from IPython.display import DisplayHandle
+
+from opviz.plot.scenes import Scene
+
+
+class Still:
+    """A second output under a widget. The widget's canvas hides it, so it shows just when the widget cannot."""
+
+    def __init__(self) -> None:
+        self.css_class = f"opviz-still-{secrets.token_hex(6)}"
+        self._handle = DisplayHandle()
+
+    def display(self, scene: Scene) -> None:
+        self._handle.display(**self._output(scene))
+
+    def update(self, scene: Scene) -> None:
+        self._handle.update(**self._output(scene))
+
+    def _output(self, scene: Scene) -> dict[str, Any]:
+        from opviz.plot.painter import figure  # matplotlib is slow to import, and a live widget needs none
+
+        picture = PIL.Image.open(io.BytesIO(figure(scene).png()))
+        # A palette makes the file a third of the size, and a notebook holds it twice.
+        buffer = io.BytesIO()
+        picture.convert("RGB").quantize(method=PIL.Image.Quantize.FASTOCTREE).save(buffer, "png")
+        png, width = base64.b64encode(buffer.getvalue()).decode(), picture.width // 2
+        text = scene.title or ", ".join(panel.title or name for name, panel in scene.panels.items())
+        html = f'<img class="{self.css_class}" width="{width}" alt="{escape(text)}" src="data:image/png;base64,{png}">'
+        bundle = {"text/html": html, "image/png": png, "text/plain": f"<picture: {text}>"}
+        return {"obj": bundle, "raw": True, "metadata": {"image/png": {"width": width}}}
