@@ -1,7 +1,7 @@
 """Quantizing a stack of float matrices block by block, and measuring the error. See `kernels/quantizer.py`."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -48,13 +48,22 @@ def block_bounds(x: np.ndarray, block: Block, clip: float) -> np.ndarray:
 
 def best_bounds(x: np.ndarray, quantizer: Quantizer, bounds: np.ndarray, steps: int) -> np.ndarray:
     """For each block, the first of `bounds * i / steps`, i = 1…steps, with the least squared error."""
-    best, least = bounds.copy(), np.full(bounds.shape[1:], np.inf)
-    for i in range(1, steps + 1):
-        trial = (bounds.astype(np.float64) * i / steps).astype(np.float32)
-        noise = np.zeros_like(least)
+
+    def block_noise(trial: np.ndarray) -> np.ndarray:
+        noise = np.zeros(trial.shape[1:])
         for slab, done in _quantized_slabs(x, quantizer, trial):
             e = np.where(np.isfinite(done.x), done.y.astype(np.float64) - done.x, 0)
             noise[slab.blocks] += slab.gather(e * e, np.add)
+        return noise
+
+    return searched(bounds, steps, block_noise)
+
+
+def searched(bounds: np.ndarray, steps: int, block_noise: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    best, least = bounds.copy(), np.full(bounds.shape[1:], np.inf)
+    for i in range(1, steps + 1):
+        trial = (bounds.astype(np.float64) * i / steps).astype(np.float32)
+        noise = block_noise(trial)
         best = np.where(noise < least, trial, best)
         least = np.minimum(noise, least)
     return best
@@ -81,6 +90,7 @@ def error_sums(
 def sums_over(
     steps: Quantized, quantizer: Quantizer, axes: tuple[int, ...] | None, count_codes: bool = False
 ) -> ErrorSums:
+    """Totals over `axes`, or over all of them."""
     finite = np.isfinite(steps.x)
     x, y = (np.where(finite, values, 0).astype(np.float64) for values in (steps.x, steps.y))
     e = y - x
@@ -92,9 +102,11 @@ def sums_over(
     sums = ErrorSums(*totals)._replace(max_error=np.abs(e).max(axes))
     if not count_codes:
         return sums
-    levels = quantizer.grid.levels
-    codes = np.searchsorted(levels, (steps.q + steps.zero)[finite])
-    return sums._replace(codes=np.bincount(codes, minlength=len(levels)))
+    levels, kept = quantizer.grid.levels, np.sum(finite, axes, keepdims=True)
+    cells = np.arange(kept.size).reshape(kept.shape)
+    slots = cells * len(levels) + np.searchsorted(levels, steps.q + steps.zero)
+    codes = np.bincount(slots[finite], minlength=kept.size * len(levels))
+    return sums._replace(codes=codes.reshape(*np.shape(sums.finite), len(levels)))
 
 
 def histogram(x: np.ndarray) -> np.ndarray:

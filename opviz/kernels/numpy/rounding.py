@@ -40,7 +40,7 @@ def onto_grid(u: np.ndarray, grid: Grid, rounding: Rounding) -> np.ndarray:
 
 def scales(bounds: np.ndarray, grid: Grid, scaling: Scaling) -> tuple[np.ndarray, np.ndarray]:
     """Each block's scale and zero point."""
-    below, above = power_of_two_above(np.abs(bounds)) if scaling.power2 else np.abs(bounds)
+    below, above = reaches(bounds, scaling)
     peak = np.maximum(below, above)
     match scaling.rule:
         case "peak":
@@ -58,6 +58,11 @@ def scales(bounds: np.ndarray, grid: Grid, scaling: Scaling) -> tuple[np.ndarray
     if scaling.rule != "range":
         return scale, np.zeros_like(scale)
     return scale, np.minimum(grid.low + np.rint(below / scale), grid.high)
+
+
+def reaches(bounds: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """How far below and above 0 each block's scale must reach."""
+    return power_of_two_above(np.abs(bounds)) if scaling.power2 else np.abs(bounds)
 
 
 def floor_log2(x: np.ndarray | np.floating) -> np.ndarray:
