@@ -1,0 +1,191 @@
+"""Choosing the clip threshold."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from xarray import DataArray
+
+from opviz import limits
+from opviz.errors import refusal
+from opviz.kernels.numpy.rounding import power_of_two_above
+from opviz.kernels.numpy.slabs import slabs
+from opviz.kernels.quantizer import LOW_BITS
+from opviz.labels import TensorLike, integer, spec
+from opviz.ops.quant_formats import FORMATS
+from opviz.ops.quant_passes import Pass, on_host, parts_of, read, survey, unloaded
+from opviz.ops.quant_recipes import BLOCK_CALIBRATORS, MSE_STEPS, Recipe, number, one_of
+from opviz.quant.divergence import least_divergent
+from opviz.quant.histograms import ValueIndex
+from opviz.quant.measures import kernels_on, measure, plain
+
+METHODS = ("absmax", "power2", "percentile", "mse", "kl")
+PERCENTILE = 99.999
+KL_BINS = 8001
+
+
+def calibrate(
+    x: TensorLike,
+    method: str = "mse",
+    format: str = "int8",
+    *,
+    percentile: float = PERCENTILE,
+    steps: int = MSE_STEPS,
+    num_bins: int = KL_BINS,
+    num_quantized_bins: int | None = None,
+    **attributes: Any,
+) -> DataArray:
+    """The clip threshold, as a float32 for FakeQuant's `clip`. Values that are not finite are left out.
+
+    With A the largest magnitude, `method` is one of:
+
+    - `absmax`: A.
+    - `power2`: the least power of two ≥ A.
+    - `percentile`: that percentile of the magnitudes, with no interpolation.
+    - `mse`: of A·i/`steps`, the one with the least squared error under `format`.
+    - `kl`: TVM's least KL divergence, from `num_bins` bins merged into `num_quantized_bins`.
+
+    Other attributes are FakeQuant's. With `axis` or `group_size` the result has a threshold for each
+    block, as FakeQuant's `calibrator` chooses them.
+
+    >>> float(calibrate([0.3, -2.5, 1.0], "power2"))
+    4.0
+    """
+    x = plain(x)
+    recipe = Recipe.of(spec(x.shape, dims=x.dims), format=format, **attributes)
+    method = one_of(method, "method", METHODS)
+    steps = _count(steps, "steps", 1)
+    if attributes.get("axis") is not None or attributes.get("group_size") is not None:
+        return _block_thresholds(x, recipe, method, steps)
+    index = ValueIndex(x)
+    if not index.count:
+        raise refusal("no-finite-value", "x has no finite value to calibrate on", "pass some real data")
+    options = {"percentile": percentile, "steps": steps, "bins": num_bins, "levels": num_quantized_bins}
+    return DataArray(np.float32(threshold(x, index, recipe, method, **options)), name="threshold")
+
+
+def calibrated(x: TensorLike, recipe: Recipe, method: str) -> Recipe:
+    """The recipe under a calibrator: block by block where there are blocks and the method can, else as a clip."""
+    method = one_of(method, "calibrator", METHODS)
+    if method == "absmax":
+        return recipe
+    if method in BLOCK_CALIBRATORS and not recipe.per_tensor:
+        return dataclasses.replace(recipe, calibrator=method)
+    x = unloaded(x)
+    return dataclasses.replace(recipe, clip=threshold(x, ValueIndex(x), recipe, method))
+
+
+def threshold(
+    x: DataArray,
+    index: ValueIndex,
+    recipe: Recipe,
+    method: str,
+    percentile: float = PERCENTILE,
+    steps: int = MSE_STEPS,
+    bins: int = KL_BINS,
+    levels: int | None = None,
+) -> float:
+    """One threshold for the tensor; 1 if that is all zeros."""
+    match method:
+        case "power2":
+            with np.errstate(over="ignore"):
+                found = float(power_of_two_above(np.array(index.peak, np.float32)))
+        case "percentile":
+            found = _magnitude_at(x, index, percentile_rank(index.count, percentile)) or index.peak
+        case "mse":
+            found = _least_error(x, index, recipe, steps)
+        case "kl":
+            found = _least_divergence(x, index, *_kl_bins(recipe.format, bins, levels))
+        case _:
+            found = index.peak
+    return found or 1.0
+
+
+def percentile_rank(count: int, percentile: float = PERCENTILE) -> int:
+    if not 0 < number(percentile, "percentile") <= 100:
+        raise refusal("percentile", f"percentile is {percentile}", "use more than 0, and at most 100")
+    return min(math.floor(count * (float(percentile) / 100)), count - 1)
+
+
+def _magnitude_at(x: DataArray, index: ValueIndex, rank: int) -> float:
+    """`sort(abs(x))[rank]` with no sort: the index gives the pattern's high bits, and one pass the low."""
+    if not index.peak:
+        return 0.0
+    first = int(np.float32(index.magnitude_at(rank)).view(np.int32)) >> LOW_BITS << LOW_BITS
+    below, counts = 0, np.zeros(2**LOW_BITS, np.int64)
+    for values in _pieces(x):
+        low = np.abs(values).view(np.int32) - first
+        below += np.count_nonzero(low < 0)
+        counts += np.bincount(low[low >> LOW_BITS == 0], minlength=len(counts))
+    return float(np.int32(first + np.searchsorted(below + np.cumsum(counts), rank, "right")).view(np.float32))
+
+
+def _least_error(x: DataArray, index: ValueIndex, recipe: Recipe, steps: int) -> float:
+    clips = (index.peak * np.arange(1, steps + 1) / steps).astype(np.float32)
+    trials = [dataclasses.replace(recipe, clip=float(clip)) for clip in clips if clip]
+    if not trials:
+        return 0.0
+    if recipe.per_tensor:  # the index rules out all but the near-ties
+        rough = np.array([index.error_sums(trial).ee for trial in trials])
+        trials = [trials[i] for i in np.flatnonzero(rough <= 1.01 * rough.min() + 1e-9 * index.signal)]
+    errors = [sums.ee for sums in measure(x, trials, size=x.size * len(trials) // MSE_STEPS)]
+    return trials[np.argmin(errors)].clip or 0.0
+
+
+def _least_divergence(x: DataArray, index: ValueIndex, bins: int, levels: int) -> float:
+    edges = np.linspace(-index.peak, index.peak, bins + 1).astype(np.float32)
+    counts = sum(np.histogram(values, edges)[0] for values in _pieces(x))
+    return float(edges[least_divergent(np.asarray(counts), levels)]) if index.peak else 0.0
+
+
+def _kl_bins(format: str, bins: int, levels: int | None) -> tuple[int, int]:
+    if not format.startswith("int"):
+        raise refusal("kl-format", f"kl is for signed integers, but format is {format!r}", "use 'mse'")
+    bins = _count(bins, "num_bins", 3)
+    levels = _count(2 ** FORMATS[format].bits - 1 if levels is None else levels, "num_quantized_bins", 3)
+    if levels > bins or not bins % 2 or not levels % 2:
+        message = f"num_bins is {bins} and num_quantized_bins is {levels}"
+        raise refusal("kl-bins", message, "use two odd numbers, the second no larger than the first")
+    return bins, levels
+
+
+def _block_thresholds(x: DataArray, recipe: Recipe, method: str, steps: int) -> DataArray:
+    if method not in BLOCK_CALIBRATORS:
+        fix = "leave out axis and group_size, or use 'absmax', 'power2' or 'mse'"
+        raise refusal("method", f"{method} gives one threshold for the whole tensor", fix)
+    recipe = dataclasses.replace(recipe, calibrator=method)
+    parts = parts_of(x, [recipe])
+    with kernels_on(x) as kernels:
+        if method == "mse":
+            job, bounds = (
+                Pass(x, recipe, kernels, parts, steps),
+                np.zeros((2, *recipe.block_counts(x.shape)), "f4"),
+            )
+            for part in parts:
+                bounds[job.blocks(part)] = job.bounds(part, read(x, part, kernels))
+        else:
+            bounds = survey(x, recipe, kernels, parts)
+        peaks = np.abs(bounds).max(0)
+        peaks = power_of_two_above(peaks) if method == "power2" else peaks
+    thresholds = DataArray(np.where(peaks, peaks, 1), dims=x.dims, name="threshold")
+    if recipe.group_axis is not None:
+        return thresholds.rename({x.dims[recipe.group_axis]: f"{x.dims[recipe.group_axis]}_group"})
+    return thresholds.squeeze([dim for axis, dim in enumerate(x.dims) if axis != recipe.axis])
+
+
+def _pieces(x: DataArray) -> Iterator[np.ndarray]:
+    """The values as float32 on the host, a few at a time."""
+    with kernels_on(x) as kernels:
+        for part in parts_of(x):
+            values = on_host(read(x, part, kernels), kernels).reshape(-1)
+            for piece in slabs(values.shape):
+                yield values[piece].astype(np.float32, copy=False)
+
+
+def _count(value: Any, name: str, least: int) -> int:
+    if not least <= integer(value, name) <= limits.max_calibration_steps:
+        fix = f"use {least} to {limits.max_calibration_steps} (ov.limits.max_calibration_steps)"
+        raise refusal("count", f"{name} is {value}", fix)
+    return int(value)
