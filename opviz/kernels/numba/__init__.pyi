@@ -2,6 +2,11 @@ from .batch_norm import bn_reduce as bn_reduce
 from .batch_norm import bn_reduce_grad as bn_reduce_grad
 from .batch_norm import bn_update as bn_update
 from .batch_norm import bn_update_grad as bn_update_grad
+from .fake_quantization import best_bounds as best_bounds
+from .fake_quantization import block_bounds as block_bounds
+from .fake_quantization import error_sums as error_sums
+from .fake_quantization import fake_quant as fake_quant
+from .fake_quantization import histogram as histogram
 from .generators import dropout_mask as dropout_mask
 from .generators import linspace as linspace
 from .generators import random_choice as random_choice

@@ -1,0 +1,270 @@
+"""The loops of fake quantization, on a flat float32 piece of a stack of matrices.
+
+Work goes chunk by chunk, each step a plain loop over buffers that stay in the first-level cache. Every element
+of a chunk gets its own copy of its scale, so the same vector loops serve blocks of any shape.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from opviz.kernels.numba.compiling import helper, kernel
+from opviz.kernels.numba.floats import load, plus
+from opviz.kernels.quantizer import LOW_BITS, SLACK
+
+CHUNK = 1024
+HALF_EVEN, HALF_AWAY, FLOOR, CEIL, TRUNC = range(5)
+f32, f64, i32, u32 = np.float32, np.float64, np.int32, np.uint32
+
+
+class Shape(NamedTuple):
+    """A piece's matrices, a block, and how far into a block the piece starts."""
+
+    rows: int
+    columns: int
+    block_rows: int
+    block_columns: int
+    skipped_rows: int
+    skipped_columns: int
+
+
+class Rule(NamedTuple):
+    """A quantizer in numba's terms."""
+
+    clip: np.float32
+    low: np.float32
+    high: np.float32
+    rounding: int
+    mantissa: np.int32
+    """-1 unless the grid is one of floats."""
+    min_exponent: np.int32
+    tapers: tuple[np.int32, ...]
+    table: np.ndarray
+    """Empty unless the grid is a table."""
+
+
+@kernel
+def widen(x: np.ndarray, out: np.ndarray) -> None:
+    for i in range(x.size):
+        out[i] = load(x[i])
+
+
+@kernel
+def find_bounds(x: np.ndarray, shape: Shape, clip: float, lows: np.ndarray, highs: np.ndarray) -> None:
+    """Bounds are bit patterns: as uint32 the lowest float is the largest, and as int32 the highest is."""
+    for line in range(x.size // shape.columns):
+        row = x[line * shape.columns : (line + 1) * shape.columns]
+        low, high = _of_line(lows, line, shape), _of_line(highs, line, shape)
+        if shape.block_columns == 1:
+            for i in range(row.size):
+                value = _finite(row[i], clip)
+                low[i], high[i] = max(low[i], f32(value).view(u32)), max(high[i], f32(value).view(i32))
+            continue
+        for block in range(low.size):
+            least, greatest = low[block], high[block]
+            start = block * shape.block_columns - shape.skipped_columns
+            for i in _unsigned_range(start, start + shape.block_columns, row.size):
+                value = _finite(row[i], clip)
+                least, greatest = max(least, f32(value).view(u32)), max(greatest, f32(value).view(i32))
+            low[block], high[block] = least, greatest
+
+
+@kernel
+def quantize(
+    x: np.ndarray, shape: Shape, rule: Rule, scales: np.ndarray, zeros: np.ndarray, y: np.ndarray
+) -> None:
+    buffers = np.zeros((4, CHUNK), f32)
+    for start in range(0, x.size, CHUNK):
+        q, scale, _ = _codes(x[start : start + CHUNK], start, shape, rule, scales, zeros, buffers)
+        out = y[start : start + CHUNK]
+        for i in range(out.size):
+            out[i] = q[i] * scale[i]
+
+
+@kernel
+def measure(
+    x: np.ndarray, shape: Shape, rule: Rule, scales: np.ndarray, zeros: np.ndarray, codes: np.ndarray
+) -> np.ndarray:
+    """The fields of ErrorSums. `codes`, unless empty, counts codes by the high half of their pattern."""
+    buffers, totals = np.zeros((4, CHUNK), f32), np.zeros(11)
+    for start in range(0, x.size, CHUNK):
+        chunk = x[start : start + CHUNK]
+        q, scale, zero = _codes(chunk, start, shape, rule, scales, zeros, buffers)
+        _add_errors(chunk, q, scale, zero, rule, totals)
+        for i in range(chunk.size if codes.size else 0):
+            codes[np.uint64(f32(q[i] + zero[i]).view(u32) >> 16)] += abs(chunk[i]) < np.inf
+    return totals
+
+
+@kernel
+def add_block_noise(x: np.ndarray, y: np.ndarray, shape: Shape, noises: np.ndarray) -> None:
+    for line in range(x.size // shape.columns):
+        row, result = x[line * shape.columns : (line + 1) * shape.columns], y[line * shape.columns :]
+        noise = _of_line(noises, line, shape)
+        if shape.block_columns == 1:
+            for i in range(row.size):
+                noise[i] += _squared_error(row[i], result[i])
+            continue
+        for block in range(noise.size):
+            total, start = 0.0, block * shape.block_columns - shape.skipped_columns
+            for i in _unsigned_range(start, start + shape.block_columns, row.size):
+                total = plus(total, _squared_error(row[i], result[i]))
+            noise[block] += total
+
+
+@kernel
+def add_moments(patterns: np.ndarray, moments: np.ndarray) -> None:
+    for pattern in patterns:
+        high, low = np.uint64(pattern >> LOW_BITS), np.int64(pattern & (2**LOW_BITS - 1))
+        moments[high, 0] += 1
+        moments[high, 1] += low
+        moments[high, 2] += low * low
+
+
+@kernel
+def _codes(
+    x: np.ndarray,
+    start: int,
+    shape: Shape,
+    rule: Rule,
+    scales: np.ndarray,
+    zeros: np.ndarray,
+    buffers: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """q, the scale and the zero point for each element of a chunk. `zeros` is empty if there are none."""
+    q, scale, zero, spare = (
+        buffers[0, : x.size],
+        buffers[1, : x.size],
+        buffers[2, : x.size],
+        buffers[3, : x.size],
+    )
+    _spread(scales, start, shape, scale)
+    if zeros.size:
+        _spread(zeros, start, shape, zero)
+    for i in range(x.size):
+        u = _clamp(x[i], -rule.clip, rule.clip) / scale[i]
+        q[i] = _clamp(u, rule.low - zero[i], rule.high - zero[i])
+    if rule.table.size:
+        _look_up(q, rule.table, spare)
+    elif rule.mantissa < 0:
+        _round(q, rule.rounding)
+    else:
+        _round_to_floats(q, rule, spare)
+    return q, scale, zero
+
+
+@helper
+def _spread(per_block: np.ndarray, start: int, shape: Shape, out: np.ndarray) -> None:
+    for line in range(start // shape.columns, (start + out.size - 1) // shape.columns + 1):
+        origin = line * shape.columns - start
+        column, values = max(-origin, 0), _of_line(per_block, line, shape)
+        run = out[origin + column : origin + shape.columns]
+        if shape.block_columns == 1:
+            values = values[column:]
+            for i in range(run.size):
+                run[i] = values[i]
+            continue
+        block, within = divmod(column + shape.skipped_columns, shape.block_columns)
+        for first in range(-within, run.size, shape.block_columns):
+            value = values[block]
+            for i in _unsigned_range(first, first + shape.block_columns, run.size):
+                run[i] = value
+            block += 1
+
+
+@helper
+def _round(u: np.ndarray, rounding: int) -> None:
+    for i in range(u.size):
+        if rounding == HALF_EVEN:
+            u[i] = np.rint(u[i])
+        elif rounding == HALF_AWAY:
+            whole = np.trunc(u[i])
+            u[i] = whole + np.copysign(f32(abs(u[i] - whole) >= f32(0.5)), u[i])
+        else:
+            u[i] = (
+                np.floor(u[i]) if rounding == FLOOR else np.ceil(u[i]) if rounding == CEIL else np.trunc(u[i])
+            )
+
+
+@helper
+def _round_to_floats(u: np.ndarray, rule: Rule, step: np.ndarray) -> None:
+    first, second, third = rule.tapers
+    for i in range(u.size):
+        exponent = max(i32((f32(u[i]).view(i32) >> 23 & 255) - 127), rule.min_exponent)
+        size = i32(abs(exponent))
+        power = i32(exponent - rule.mantissa + (size > first) + (size > second) + (size > third))
+        step[i] = i32(127 + power << 23).view(f32)
+        u[i] *= i32(127 - power << 23).view(f32)
+    _round(u, rule.rounding)
+    for i in range(u.size):
+        u[i] *= step[i]
+
+
+@helper
+def _look_up(q: np.ndarray, table: np.ndarray, u: np.ndarray) -> None:
+    for i in range(q.size):
+        u[i] = q[i]
+    for level in range(table.size):
+        value = table[level]
+        midpoint = (table[level - 1] + value) / f32(2) if level else f32(-np.inf)
+        for i in range(q.size):
+            q[i] = value if u[i] > midpoint else q[i]
+
+
+@helper
+def _add_errors(
+    chunk: np.ndarray, q: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule, totals: np.ndarray
+) -> None:
+    finite = clipped = zeroed = i32(0)
+    xx = xy = yy = es = clipped_ee = zeroed_ee = rounded_ee = 0.0
+    worst = 0  # the bits of a float64, since an integer maximum vectorizes
+    for i in range(chunk.size):
+        counts = abs(chunk[i]) < f32(np.inf)
+        x, y = (chunk[i], q[i] * scale[i]) if counts else (f32(0), f32(0))
+        floor = (rule.low - zero[i]) * scale[i] * f32(SLACK)
+        ceiling = (rule.high - zero[i]) * scale[i] * f32(SLACK)
+        is_clipped = (x < floor) | (x > ceiling) | (abs(x) > rule.clip)
+        is_zeroed = (x != f32(0)) & (y == f32(0)) & ~is_clipped
+        finite, clipped, zeroed = i32(finite + counts), i32(clipped + is_clipped), i32(zeroed + is_zeroed)
+        e = f64(y) - f64(x)
+        xx, xy, yy = plus(xx, f64(x) * f64(x)), plus(xy, f64(x) * f64(y)), plus(yy, f64(y) * f64(y))
+        es, worst = plus(es, e), max(worst, f64(abs(e)).view(np.int64))
+        clipped_ee = plus(clipped_ee, e * e if is_clipped else 0.0)
+        zeroed_ee = plus(zeroed_ee, e * e if is_zeroed else 0.0)
+        rounded_ee = plus(rounded_ee, 0.0 if is_clipped | is_zeroed else e * e)
+    sums = (f64(finite), f64(clipped), f64(zeroed), xx, xy, yy, es, clipped_ee, zeroed_ee, rounded_ee)
+    for field, value in enumerate(sums):
+        totals[field] += value
+    totals[-1] = max(totals[-1], np.int64(worst).view(f64))
+
+
+@helper
+def _of_line(per_block: np.ndarray, line: int, shape: Shape) -> np.ndarray:
+    """The entries for the blocks that one row passes through, counting rows across the matrices."""
+    matrix, row = divmod(line, shape.rows)
+    return per_block[matrix, (row + shape.skipped_rows) // shape.block_rows]
+
+
+@helper
+def _unsigned_range(start: int, stop: int, size: int) -> range:
+    """Cut to 0…size. numba checks a signed index for being negative, which stops vectorization."""
+    return range(np.uint64(max(start, 0)), np.uint64(min(stop, size)))
+
+
+@helper
+def _clamp(value: float, low: float, high: float) -> float:
+    """NaN fails both tests, and so stays."""
+    value = low if value < low else value
+    return high if value > high else value
+
+
+@helper
+def _finite(value: float, clip: float) -> float:
+    value = _clamp(value, -clip, clip)
+    return value if abs(value) < f32(np.inf) else f32(0)
+
+
+@helper
+def _squared_error(x: float, y: float) -> float:
+    e = f64(y) - f64(x)
+    return e * e if abs(x) < f32(np.inf) else 0.0
