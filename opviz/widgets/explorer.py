@@ -14,6 +14,7 @@ from IPython.display import display
 from opviz.plot.scenes import Event, Scene
 from opviz.widgets import markup
 from opviz.widgets.canvas import Canvas
+from opviz.widgets.controls import as_shown, discard, row
 from opviz.widgets.stills import Still
 
 REST_SECONDS = 0.7
@@ -39,7 +40,8 @@ class Explorer(ipywidgets.VBox):
         self.canvas = Canvas(self.handle, still=self._still.css_class)
         self._message, self._readout, self._code = (ipywidgets.HTML() for _ in range(3))
         self.add_class("opviz")
-        declared = self.traits(read_only=False).keys() - Explorer.class_trait_names()
+        writable = {name for name, trait in self.traits().items() if not trait.read_only}
+        declared = writable - set(Explorer.class_trait_names())
         self._state_names = sorted(name for name in declared if not name.startswith("_"))
         try:
             self._assign(state)
@@ -81,8 +83,8 @@ class Explorer(ipywidgets.VBox):
     def bind(self, control: Control, name: str) -> Control:
         """Keep a control's value and one of the traits equal."""
         self._bound[control] = name
-        control.value = getattr(self, name)
-        control.observe(lambda change: self._changing or self.update(**{name: change.new}), "value")
+        control.value = as_shown(control, getattr(self, name))
+        control.observe(self._follow_control, "value")
         return control
 
     def update(self, **state: Any) -> None:
@@ -185,7 +187,13 @@ class Explorer(ipywidgets.VBox):
 
     def _sync_controls(self) -> None:
         for control, name in self._bound.items():
-            control.value = getattr(self, name)
+            control.value = as_shown(control, getattr(self, name))
+
+    def _follow_control(self, change: Any) -> None:
+        control, name = change.owner, self._bound[change.owner]
+        with self._lock:
+            if not self._changing and as_shown(control, change.new) != as_shown(control, getattr(self, name)):
+                self.update(**{name: change.new})
 
     def _report(self, message: str) -> None:
         self.set_trait("error", message)
@@ -208,17 +216,3 @@ class Explorer(ipywidgets.VBox):
 
 _OUTLIVE_CLOSE = ("_trait_values", "_trait_notifiers", "_trait_validators", "_cross_validation_lock")
 _OUTLIVE_CLOSE += ("_model_id", "_repr_mimebundle_", "_lock", "_changing", "_stale")  # type: ignore[assignment]
-
-
-def row(*controls: ipywidgets.Widget) -> ipywidgets.HBox:
-    """Controls side by side, which wrap in a narrow column."""
-    return ipywidgets.HBox(controls, _dom_classes=["opviz-row"])
-
-
-def discard(widget: ipywidgets.Widget) -> None:
-    """Close a widget and all that it holds. ipywidgets keeps each one alive until it is closed."""
-    if not isinstance(widget, Explorer):
-        for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
-            if isinstance(part, ipywidgets.Widget):
-                discard(part)
-    widget.close()
