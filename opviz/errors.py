@@ -1,6 +1,8 @@
 """How opviz refuses a call, or warns about one."""
 
 import difflib
+import sys
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
@@ -45,6 +47,14 @@ def warning(rule: str, message: str, fix: str | None = None) -> Problem:
 
 def refusal(rule: str, message: str, fix: str | None = None) -> OpError:
     return OpError(error(rule, message, fix))
+
+
+def warn(problem: Problem) -> None:
+    """Issue an OpWarning that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("opviz."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(str(problem), OpWarning, stacklevel=level)
 
 
 def listing(items: Iterable[object], conjunction: str = "or") -> str:

@@ -59,8 +59,8 @@ def tensor(data: TensorLike, dims: Dims = None, dtype: Any = None) -> DataArray:
     if dtype is not None:
         array = _cast(array, dtypes.resolve(dtype))
     if not isinstance(data, DataArray):
-        return DataArray(array, dims=_dim_names(dims, array.ndim))
-    names = _dim_names(data.dims if dims is None else dims, array.ndim)
+        return DataArray(array, dims=dim_names(dims, array.ndim))
+    names = dim_names(data.dims if dims is None else dims, array.ndim)
     labelled = data if array is given else data.copy(deep=False, data=array)
     return labelled if names == data.dims else labelled.rename(dict(zip(data.dims, names, strict=True)))
 
@@ -74,7 +74,7 @@ def spec(shape: int | Sequence[int], dtype: Any = "float32", dims: Dims = None) 
     sizes = integers(shape, "shape")
     if any(size < 0 for size in sizes):
         raise refusal("shape", f"shape is {sizes}", "use sizes of 0 or more")
-    return Spec(sizes, dtypes.resolve(dtype), _dim_names(dims, len(sizes)))
+    return Spec(sizes, dtypes.resolve(dtype), dim_names(dims, len(sizes)))
 
 
 def tensor_or_spec(value: TensorLike) -> Tensor:
@@ -85,6 +85,26 @@ def describe(x: Tensor) -> str:
     """Such as `float16 (m: 20, n: 35)`."""
     sizes = (f"{dim}: {'?' if size is None else size}" for dim, size in zip(x.dims, x.shape, strict=True))
     return f"{x.dtype.name} ({', '.join(sizes)})"
+
+
+def coords_within(x: DataArray, result: Spec) -> dict[Hashable, Any]:
+    """The coordinates of `x` that still hold for `result`: those whose dims it keeps at their sizes."""
+    sizes = set(zip(result.dims, result.shape, strict=True))
+    coords = x.coords.variables.items()
+    return {name: coord for name, coord in coords if sizes.issuperset(coord.sizes.items())}
+
+
+def is_named(dims: Iterable[Hashable]) -> bool:
+    """Whether any dim has a name other than xarray's `dim_0`, `dim_1`, ..."""
+    return not all(str(dim).startswith("dim_") for dim in dims)
+
+
+def unused(name: str, taken: Iterable[Hashable]) -> str:
+    """`name`, with underscores added until it is none of `taken`."""
+    taken = set(taken)
+    while name in taken:
+        name += "_"
+    return name
 
 
 def on_device(array: Any) -> bool:
@@ -180,7 +200,7 @@ def _cast(array: Any, dtype: np.dtype) -> Any:
     return array.astype(dtype) if on_device(array) else dtypes.narrowed(array, dtype)
 
 
-def _dim_names(dims: Dims, rank: int) -> tuple[Hashable, ...]:
+def dim_names(dims: Dims, rank: int) -> tuple[Hashable, ...]:
     if rank > limits.max_rank:
         raise refusal("rank-limit", f"the rank is {rank}, past {limits.max_rank}", "raise ov.limits.max_rank")
     if dims is None:

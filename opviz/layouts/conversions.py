@@ -15,6 +15,7 @@ from opviz.labels import Dims, Spec, Tensor, TensorLike, spec, tensor_or_spec, t
 from opviz.layouts.declarations import ND, Format, find
 from opviz.layouts.nibbles import unpacked
 from opviz.layouts.placements import ATTRS, Placement, place, placement
+from opviz.records import coord_from, coord_record
 
 _PUT_AWAY = "logical_coords"
 """The attr for coordinates along dims that the storage does not have."""
@@ -31,7 +32,7 @@ class Conversion:
     @property
     def spec(self) -> Spec:
         kept = self.coords
-        away = {name: _to_json(coord) for name, coord in self._logical_coords.items() if name not in kept}
+        away = {name: coord_record(coord) for name, coord in self._logical_coords.items() if name not in kept}
         attrs = _own_attrs(self.x) | self.target.attrs | ({_PUT_AWAY: away} if away else {})
         return Spec(self.target.storage_shape, self.x.dtype, self.target.storage_dims, attrs)
 
@@ -48,12 +49,18 @@ class Conversion:
 
     @cached_property
     def _logical_coords(self) -> dict[Hashable, Variable]:
-        if isinstance(self.x, Spec):
-            return {}
-        away = self.x.attrs.get(_PUT_AWAY, {}) if placement(self.x) == self.source else {}
-        dims = set(self.source.dims)
-        present = {name: coord.variable for name, coord in self.x.coords.items() if set(coord.dims) <= dims}
-        return {name: _from_json(**entry) for name, entry in away.items()} | present
+        return logical_coords(self.x)
+
+
+def logical_coords(x: Tensor) -> dict[Hashable, Variable]:
+    """The coordinates of `x` as they were before any tiling."""
+    if isinstance(x, Spec):
+        return {}
+    placed = placement(x)
+    away = x.attrs.get(_PUT_AWAY, {}) if placed else {}
+    dims = set((placed or x).dims)
+    present = {name: coord.variable for name, coord in x.coords.items() if set(coord.dims) <= dims}
+    return {name: coord_from(**entry) for name, entry in away.items()} | present
 
 
 def convert(
@@ -158,18 +165,6 @@ def misfit(x: Tensor, placed: Placement) -> Problem:
 def _own_attrs(x: Tensor) -> dict[str, Any]:
     ours = ("backend", *ATTRS, _PUT_AWAY) if "logical_dims" in x.attrs else ("backend",)
     return {name: value for name, value in x.attrs.items() if name not in ours}
-
-
-def _to_json(coord: Variable) -> dict[str, Any]:
-    values = coord.values
-    data = values.astype(np.int64) if values.dtype.kind in "Mm" else values
-    return {"dims": list(coord.dims), "data": data.tolist(), "dtype": str(values.dtype), "attrs": coord.attrs}
-
-
-def _from_json(dims: list[str], data: list[Any], dtype: str, attrs: dict[str, Any]) -> Variable:
-    # Filling an array keeps the tuples of a stacked dim whole.
-    values = np.fromiter(data, object) if dtype == "object" and len(dims) == 1 else np.array(data, dtype)
-    return Variable(dims, values, attrs)
 
 
 def _default_dims(x: Tensor, placed: Placement) -> tuple[Hashable, ...]:

@@ -1,0 +1,229 @@
+"""One call of an op: check it, infer its outputs, run it, and explain any element."""
+
+import functools
+import math
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from xarray import DataArray
+
+from opviz import limits
+from opviz.errors import OpError, Problem, error, listing, suggest, warn
+from opviz.kernels.choice import kernels_for
+from opviz.labels import Index, Spec, Tensor, element_index
+from opviz.layouts.placements import placement
+from opviz.ops import adapter
+from opviz.ops.regions import Region, Regions, Trace
+from opviz.ops.schema import Semantics, members
+
+
+class Call:
+    """An op with its arguments, which may be invalid. Make one with `ov.call`.
+
+    `op` is the graph op's name. `inputs` and `attributes` hold the arguments that could be read, with
+    defaults filled in. `translation` maps any front-end names that were given to their graph names.
+    """
+
+    def __init__(self, op: str, /, **arguments: Any) -> None:
+        self.declaration = declaration = adapter.find(op)
+        self.op = declaration.name
+        self.translation = adapter.translation(declaration, op, arguments)
+        self._given = {self.translation.get(name, name): value for name, value in arguments.items()}
+        self._unread: list[Problem] = []
+        self.inputs = self._read(declaration.inputs)
+        self.attributes = declaration.settle(self._read(declaration.attributes))
+
+    def replace(self, **changes: Any) -> "Call":
+        """The same call with other values for some arguments."""
+        return Call(self.op, **self._given | self.inputs | self.attributes | changes)
+
+    def check(self) -> list[Problem]:
+        """Broken rules and warnings, in the order of the op's rules. Specs are enough."""
+        if self._errors or self._specs:
+            return list(self._problems)
+        return self._problems + [self._signed(problem) for problem in self.semantics.surprises()]
+
+    def infer(self) -> dict[str, Any]:
+        """A spec for each output, or a list of them. A size that needs absent data is None."""
+        if self._errors:
+            raise OpError(*self._errors)
+        return dict(self._inferred)
+
+    def run(self) -> dict[str, Any]:
+        """A DataArray for each output, or a list of them. Raises OpError if a rule is broken."""
+        specs = self._outputs_with_data()
+        for problem in self._problems:
+            warn(problem)
+        arrays = [x.data for x in members(self.inputs).values()]
+        size = max(x.size for x in (*arrays, *specs.values()))
+        with kernels_for(*arrays, size=size, transfer_pays=self.semantics.transfer_pays()) as kernels:
+            results = [kernels.give(result) for result in self.semantics.run(kernels)]
+        labelled = (
+            self._labelled(result, name, spec, kernels.name)
+            for result, (name, spec) in zip(results, specs.items(), strict=True)
+        )
+        return {
+            name: [next(labelled) for _ in spec] if isinstance(spec, list) else next(labelled)
+            for name, spec in self._inferred.items()
+        }
+
+    def trace(self, output: str, index: Any = ()) -> Trace:
+        """The input elements and the arithmetic behind one output element."""
+        position = self._position(self._outputs_with_data(), "output", output, index)
+        with np.errstate(all="ignore"):
+            sources, formula, value = self.semantics.trace(output, position)
+        return Trace(Regions(sources, _shapes(self.inputs)), formula, value)
+
+    def affects(self, input: str, index: Any = ()) -> Mapping[str, Region]:
+        """The output elements that read one input element."""
+        self._outputs_with_data()
+        position = self._position(members(self.inputs), "input", input, index)
+        return Regions(self.semantics.affects(input, position), _shapes(self._inferred))
+
+    def explain(self) -> str:
+        """What goes in and comes out, what the op does here, any problems, and the adapter's view."""
+        from opviz.ops.explanations import explanation
+
+        return explanation(self)
+
+    def code(self, **expressions: str) -> str:
+        """Python that repeats the call. Inputs are written out, but for those given an expression here."""
+        from opviz.ops.snippets import snippet
+
+        return snippet(self._whole(), expressions)
+
+    def to_json(self) -> str:
+        """The call with its tensors, as versioned JSON."""
+        from opviz.ops.call_json import encode
+
+        return encode(self._whole())
+
+    @staticmethod
+    def from_json(text: str | bytes) -> "Call":
+        """The call that `to_json` wrote."""
+        from opviz.ops.call_json import decode
+
+        return decode(text)
+
+    def save_case(self, folder: str | os.PathLike[str]) -> Any:
+        """Write a kernel test: inputs and golden outputs as `.bin` in storage layout, and a manifest."""
+        from opviz.ops.cases import save_case
+
+        return save_case(self, folder)
+
+    def __repr__(self) -> str:
+        from opviz.ops.explanations import headline
+
+        return f"<call {headline(self)}>"
+
+    @functools.cached_property
+    def semantics(self) -> Semantics[Any]:
+        return self.declaration.semantics(**self._whole().inputs, **self.attributes)
+
+    def _read(self, ports: Mapping[str, Any]) -> dict[str, Any]:
+        values, defaults = {}, self.declaration.defaults
+        for name, port in ports.items():
+            value = self._given.get(name)
+            if value is None and name not in defaults:
+                self._unread.append(error("null", f"{name} is missing", f"pass {name}"))
+                continue
+            value = defaults[name] if value is None else value
+            try:
+                values[name] = None if value is None else port.parse(value, name)
+            except OpError as cause:
+                self._unread += cause.problems
+        return values
+
+    def _whole(self) -> "Call":
+        """This call, provided that every argument was understood."""
+        if problems := [*self._unknown_arguments(), *self._unread]:
+            raise OpError(*map(self._signed, problems))
+        return self
+
+    def _unknown_arguments(self) -> Iterator[Problem]:
+        known = [*self.declaration.inputs, *self.declaration.attributes]
+        for name in self._given:
+            if name not in known:
+                graph_name = adapter.renames(self.declaration).get(name)
+                fix = f"use only {graph_name!r}, its graph name" if graph_name else suggest(name, known)
+                yield error("argument", f"there is no input or attribute {name!r}", fix)
+
+    def _tiled_inputs(self) -> Iterator[Problem]:
+        plain_only = {name: x for name, x in self.inputs.items() if not self.declaration.inputs[name].tiled}
+        for name, x in members(plain_only).items():
+            if x.attrs and (place := placement(x)):
+                message = f"{name} is stored as {place.format}, so its padding and tiles would count as data"
+                yield error("tiled", message, f'convert it first: ov.layouts.convert({name}, "ND")')
+
+    def _oversize(self) -> Iterator[Problem]:
+        total = sum(math.prod(x.shape) * x.dtype.itemsize for x in members(self._inferred).values())
+        if total > limits.max_result_bytes:
+            message = f"the result would take {total:,} bytes, past the limit of {limits.max_result_bytes:,}"
+            yield error("size-limit", message, "use smaller sizes, or raise ov.limits.max_result_bytes")
+
+    @functools.cached_property
+    def _problems(self) -> list[Problem]:
+        found = [*self._unknown_arguments(), *self._unread, *self._tiled_inputs()]
+        try:
+            for problem in () if found else self.semantics.problems():
+                found.append(problem)
+            if not self._specs and all(problem.level == "warning" for problem in found):
+                found += self._oversize()
+        except OpError as cause:
+            found += cause.problems
+        return [self._signed(problem) for problem in found]
+
+    @property
+    def _errors(self) -> list[Problem]:
+        return [problem for problem in self._problems if problem.level == "error"]
+
+    @property
+    def _specs(self) -> list[str]:
+        return [name for name, x in members(self.inputs).items() if isinstance(x, Spec)]
+
+    @functools.cached_property
+    def _inferred(self) -> Mapping[str, Spec | list[Spec]]:
+        return self.semantics.infer()
+
+    def _outputs_with_data(self) -> dict[str, Spec]:
+        specs = members(self.infer())
+        if self._specs:
+            message = f"there are no values in {listing(self._specs, 'and')}, only a shape and a dtype"
+            raise self._refusal("no-data", message, "pass arrays, or ask only for check() and infer()")
+        return specs
+
+    def _position(self, tensors: Mapping[str, Tensor], role: str, name: str, index: Any) -> Index:
+        if name not in tensors:
+            raise self._refusal("port", f"there is no {role} {name!r}", suggest(name, tensors))
+        try:
+            return element_index(tensors[name].shape, index, f"the index into {name}")
+        except OpError as cause:
+            raise OpError(*map(self._signed, cause.problems)) from None
+
+    def _labelled(self, array: Any, name: str, spec: Spec, backend: str) -> DataArray:
+        coords, attrs = self.semantics.coords(name, spec) or None, spec.attrs | {"backend": backend}
+        return DataArray(array.reshape(spec.shape), coords, spec.dims, name, attrs)
+
+    def _signed(self, problem: Problem) -> Problem:
+        status = self.declaration.status(problem.rule) if problem.level == "error" else None
+        return replace(problem, message=f"{self.op}: {problem.message}", status=status)
+
+    def _refusal(self, rule: str, message: str, fix: str) -> OpError:
+        return OpError(self._signed(error(rule, message, fix)))
+
+
+def call(op: str, /, **arguments: Any) -> Call:
+    """A call of `op`, by its graph name or its front-end name, with inputs and attributes by name.
+
+    >>> split = call("Split", x=[1, 2, 3], axis=0, output_num=2)
+    >>> print(split.check()[0])
+    SplitD: num_split is 2 but x has 3 along axis 0 ('dim_0'); use 1 or 3.
+    """
+    return Call(op, **arguments)
+
+
+def _shapes(ports: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    return {name: x.shape for name, x in members(ports).items()}

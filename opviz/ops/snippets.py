@@ -1,0 +1,130 @@
+"""The Python that repeats a call."""
+
+import builtins
+import json
+import math
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from opviz import dtypes
+from opviz.labels import Spec, Tensor, describe, dim_names, to_host
+from opviz.layouts.placements import placement
+from opviz.ops.calls import Call
+from opviz.ops.schema import members
+from opviz.records import coord_record
+
+MOST_WRITTEN_OUT = 2**18
+"""Elements. A larger input appears as a variable for the user to define."""
+_WIDTH = 100
+
+
+def snippet(call: Call, expressions: Mapping[str, str]) -> str:
+    declaration, lines, arguments = call.declaration, [], []
+    for name, x in call.inputs.items():
+        if x is None:
+            continue
+        plain = _plain_value(x, declaration.inputs[name].plain) if name not in expressions else None
+        if plain is None:
+            lines += _definition(_variable(name), x, expressions.get(name))
+        arguments.append(f"{name}={plain or _variable(name)}")
+    for name, value in call.attributes.items():
+        if literal(value) != literal(declaration.defaults.get(name)):
+            arguments.append(f"{name}={literal(value)}")
+    if any(isinstance(x, Spec) for x in members(call.inputs).values()):
+        lines.append(f"problems = {_applied('ov.call', [literal(call.op), *arguments])}.check()")
+    else:
+        results = ", ".join(_variable(name.rstrip("*")) for name in declaration.outputs)
+        lines.append(f"{results} = {_applied(f'ov.ops.{call.op}', arguments)}")
+    body = "\n".join(lines)
+    return "import numpy as np\n" * ("np." in body) + f"import opviz as ov\n\n{body}\n"
+
+
+def literal(value: Any) -> str:
+    """Plain data as Python source. Text is always quoted, whatever it holds."""
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(literal, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{literal(key)}: {literal(item)}' for key, item in value.items())}}}"
+    if isinstance(value, complex):
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
+    if isinstance(value, float) and not math.isfinite(value):
+        return f'float("{value}")'
+    if isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False) if value.isprintable() else repr(str(value))
+    return repr(value) if value is None or isinstance(value, int | float) else literal(str(value))
+
+
+def _variable(name: str) -> str:
+    """A name that does not hide a built-in, as `sum` would."""
+    return f"{name}_" if hasattr(builtins, name) else name
+
+
+def _definition(variable: str, x: Tensor | list[Tensor], expression: str | None) -> list[str]:
+    if expression is not None:
+        return [f"{variable} = {expression}"] if expression != variable else []
+    tensors = x if isinstance(x, list) else [x]
+    if sum(member.size for member in tensors if not isinstance(member, Spec)) > MOST_WRITTEN_OUT:
+        what = "list of tensors" if isinstance(x, list) else literal(describe(x))
+        return [f"# Define {variable} first. It is too large to write out: {what}."]
+    if isinstance(x, list):
+        return [f"{variable} = [", *(textwrap.indent(_source(member), "    ") + "," for member in x), "]"]
+    return [f"{variable} = {_source(x)}"]
+
+
+def _plain_value(x: Any, plain: np.dtype | None) -> str | None:
+    """Source for a scalar or a short list that the op would convert to just this tensor."""
+    if plain is None or isinstance(x, Spec | list) or x.dtype != plain or x.attrs.keys() - {"backend"}:
+        return None
+    return literal(_values(x)) if x.ndim <= 1 and x.size <= 16 and not x.coords else None
+
+
+def _source(x: Tensor) -> str:
+    place = placement(x)
+    labels = [f"dtype={literal(x.dtype.name)}"]
+    if x.dims != dim_names(None, x.ndim) and not place:
+        words = " ".join(map(str, x.dims))
+        labels.insert(
+            0, f"dims={literal(words if tuple(words.replace(',', ' ').split()) == x.dims else x.dims)}"
+        )
+    if isinstance(x, Spec):
+        source = _applied("ov.spec", [str(x.shape), *labels])
+    else:
+        source = _applied("ov.tensor", [literal(_values(x)) if x.size else f"np.zeros({x.shape})", *labels])
+    if place:
+        settings = place.settings._asdict() | {"origin": place.origin, "dims": place.dims}
+        options = [f"{name}={literal(value)}" for name, value in settings.items()]
+        return _applied(
+            "ov.layouts.stored", [source, literal(place.format), f"shape={place.shape}", *options]
+        )
+    coords = [f"{literal(name)}: {_coord(coord)}" for name, coord in getattr(x, "coords", {}).items()]
+    return f"{source}.assign_coords({{{', '.join(coords)}}})" if coords else source
+
+
+def _coord(coord: Any) -> str:
+    record = coord_record(coord)
+    values = literal(record["data"])
+    if coord.dtype.kind in "Mm":
+        values = f"np.array({values}, {literal(record['dtype'])})"
+    return f"({literal(record['dims'])}, {values})"
+
+
+def _values(x: Any) -> Any:
+    """Nested lists, with floats in the fewest digits that give the same bits back."""
+    exact = to_host(x)
+    wide = dtypes.widened(exact)
+    if wide.dtype != dtypes.float32:
+        return wide.tolist()
+    with np.errstate(invalid="ignore"):
+        short = (exact if exact.dtype == dtypes.float16 else wide).astype(str).astype(np.float64)
+        return np.where(dtypes.narrowed(short, exact.dtype) == exact, short, wide).tolist()
+
+
+def _applied(function: str, arguments: list[str]) -> str:
+    if len(line := f"{function}({', '.join(arguments)})") <= _WIDTH and "\n" not in line:
+        return line
+    return "\n".join(
+        [f"{function}(", *(textwrap.indent(argument, "    ") + "," for argument in arguments), ")"]
+    )
