@@ -1,9 +1,12 @@
 """Small generated checkpoints."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 from safetensors.numpy import save_file
+
+FROZEN = Path(__file__).parent / "frozen"
 
 
 def tiny_gpt(layers=2, width=128, seed=0):
@@ -36,3 +39,19 @@ def write_checkpoint(folder, tensors, shards=1, **config):
 
 def truncate(path):
     path.write_bytes(path.read_bytes()[:-100])
+
+
+def naive_quantized(rows, top, group=None):
+    """Symmetric integers, one block at a time."""
+    result = np.empty_like(rows)
+    group = group or rows.shape[1]
+    for i, row in enumerate(rows):
+        for j in range(0, len(row), group):
+            scale = np.abs(row[j : j + group]).max() / np.float32(top)
+            result[i, j : j + group] = np.rint(row[j : j + group] / scale) * scale
+    return result
+
+
+def sqnr_db(x, y):
+    x, y = np.asarray(x, float), np.asarray(y, float)
+    return 10 * np.log10(np.sum(x**2) / np.sum((y - x) ** 2))
