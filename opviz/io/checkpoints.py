@@ -1,11 +1,12 @@
 """A model's weights as a lazy mapping of labelled tensors."""
 
+import copy
 import heapq
 import json
 import os
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -42,7 +43,7 @@ def checkpoint(
         store, files = stores.locate(source, revision)
         chosen = _weight_files(str(source), files, on_hub=isinstance(store, stores.Hub))
     config = _read_json(store.fetch("config.json")) if "config.json" in files else {}
-    return Checkpoint(str(source), store, chosen, config, dims or {})
+    return Checkpoint(str(source), store, chosen, config, dict(dims or {}), revision)
 
 
 class UnknownTensor(KeyError):
@@ -62,8 +63,10 @@ class Checkpoint(Mapping[str, DataArray]):
         files: list[str],
         config: dict[str, Any],
         dims: Mapping[str, str | Sequence[str]],
+        revision: str | None,
     ) -> None:
-        self.source, self.config, self._store = source, config, store
+        self.source, self.options = source, {"dims": dims, "revision": revision}
+        self.config, self._store = config, store
         self._opened: dict[str, tuple[str, SafetensorsFile]] = {}
         self.unreadable: dict[str, str] = {}
         """Why, for each file that cannot be read and has no index to name its tensors."""
@@ -114,8 +117,15 @@ class Checkpoint(Mapping[str, DataArray]):
         return list(self)
 
     def stamp(self, name: str) -> str:
-        """Text that changes when the file that holds this tensor does."""
-        return self._store.stamp(self.shards[name])
+        """Text that changes when this tensor's file does, or the rules for its dims."""
+        rules = [",".join(rule.dims) for rule in self.dim_rules if rule.matches(name)]
+        return " ".join([self._store.stamp(self.shards[name]), *rules])
+
+    def subset(self, names: Iterable[str]) -> "Checkpoint":
+        """The same checkpoint with only these tensors: small enough to send to a worker."""
+        part = copy.copy(self)
+        part.shards = {name: self.shards[name] for name in names}
+        return part
 
     def _open(self, file: str) -> SafetensorsFile:
         # A map of a file that has since been cut short would crash the process when read.

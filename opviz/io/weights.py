@@ -1,7 +1,7 @@
 """What a tensor's name and the model's config.json say about it. These are guesses, and are shown as such."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -22,6 +22,8 @@ _ROLES = {
     "head": r"(lm_head|embed_out)\.weight$|^output\.weight$",
 }
 _ROLE_PATTERNS = {role: re.compile(rf"(?:^|[./])(?:{text})", re.IGNORECASE) for role, text in _ROLES.items()}
+_TOKEN_EMBEDDING = re.compile(r"(wte|shared|embed_(tokens|in)|(word|tok|token)_embeddings?)\.weight$")
+_PREDICTS_TOKENS = re.compile("LMHead|CausalLM|MaskedLM|ConditionalGeneration")
 
 
 @dataclass(frozen=True)
@@ -40,8 +42,12 @@ class DimRule:
 
 
 def matches(name: str, pattern: str) -> bool:
-    """A whole name, or a pattern with `*`, `?` and `[...]`."""
-    return name == pattern or fnmatchcase(name, pattern)
+    """Whether the pattern is a run of the name's dotted parts, or covers the name with `*`, `?` and `[...]`.
+
+    >>> [matches("h.10.mlp.weight", pattern) for pattern in ("mlp", "h.1", "h.1*")]
+    [True, False, True]
+    """
+    return f".{pattern}." in f".{name}." or fnmatchcase(name, pattern)
 
 
 def role(name: str) -> str:
@@ -51,6 +57,20 @@ def role(name: str) -> str:
     ('embedding', 'bias', 'weight')
     """
     return next((role for role, pattern in _ROLE_PATTERNS.items() if pattern.search(name)), "weight")
+
+
+def roles(names: Iterable[str], config: Mapping[str, Any]) -> dict[str, str]:
+    """Each name's `role`, with "tied" before the token embedding and the head where they are one matrix."""
+    found = {name: role(name) for name in names}
+    # Tying is the default, so config.json is often silent. The sign is a head that the file lacks.
+    headless = "head" not in found.values() and bool(
+        _PREDICTS_TOKENS.search(str(config.get("architectures")))
+    )
+    if config.get("tie_word_embeddings", headless):
+        for name, kind in found.items():
+            if kind == "head" or (kind == "embedding" and _TOKEN_EMBEDDING.search(name)):
+                found[name] = f"tied {kind}"
+    return found
 
 
 def config_rules(config: Mapping[str, Any]) -> list[DimRule]:

@@ -1,0 +1,139 @@
+"""A sweep's Dataset: building it, and reading it by scheme and by kind of layer."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+from xarray import DataArray, Dataset
+
+from opviz import dtypes
+from opviz.errors import Problem, listing, refusal, warning
+from opviz.io import weights as guesses
+from opviz.io.checkpoints import Checkpoint
+from opviz.quant.journals import Measured
+from opviz.quant.schemes import Scheme
+
+MEASURES = (
+    *("sqnr_db", "bits_per_element", "mse", "max_error", "bias", "cosine", "signal", "noise"),
+    *("clipped_error", "zeroed_error", "rounded_error"),
+)
+COUNTS = ("clipped_count", "zeroed_count", "rounded_count", "nonfinite")
+FLAGGED_ROLES = ("embedding", "tied embedding", "head", "tied head")
+"""SQNR says least about these: an error in a head goes straight into the logits."""
+
+
+def tabulate(measured: Sequence[Measured], schemes: list[str], weights: Mapping[str, object]) -> Dataset:
+    def variable(key: str, dtype: type) -> tuple[tuple[str, str], np.ndarray]:
+        values = [entry.figures[scheme][key] for entry in measured for scheme in schemes]
+        return ("tensor", "scheme"), np.array(values, dtype).reshape(-1, len(schemes))
+
+    def coordinate(values: Iterable[object], dtype: type = object) -> tuple[str, np.ndarray]:
+        return "tensor", np.array(list(values), dtype)
+
+    roles = guesses.roles(weights, weights.config if isinstance(weights, Checkpoint) else {})
+    table = Dataset(
+        {key: variable(key, np.int64 if key in COUNTS else float) for key in MEASURES + COUNTS},
+        {
+            "tensor": coordinate(entry.name for entry in measured),
+            "scheme": schemes,
+            "role": coordinate(roles[entry.name] for entry in measured),
+            "elements": coordinate((np.prod(entry.shape) for entry in measured), np.int64),
+            "row_length": coordinate((entry.row_length for entry in measured), np.int64),
+            "stored_dtype": coordinate(entry.dtype for entry in measured),
+            "stored_dims": coordinate(
+                ",".join(dim.replace(",", " ") for dim in entry.dims) for entry in measured
+            ),
+            "stored_shape": coordinate("×".join(map(str, entry.shape)) for entry in measured),
+        },
+    )
+    if isinstance(weights, Checkpoint):
+        table.attrs = {"source": weights.source, "dim_rules": [str(rule) for rule in weights.dim_rules]}
+        table.attrs["opened_with"] = weights.options
+    return table
+
+
+def checked(table: Dataset) -> Dataset:
+    """A sweep's table with both its dims, also after `sel` has dropped one."""
+    if not isinstance(table, Dataset) or not {"tensor", "scheme", "elements", *MEASURES} <= set(
+        table.variables
+    ):
+        raise refusal("table", "the table is not a sweep's", "pass what ov.quant.sweep returns")
+    if "tensor" not in table.dims:
+        table = table.expand_dims("tensor")
+        table = table.assign_coords(
+            {k: v.expand_dims("tensor") for k, v in table.coords.items() if not v.dims and k != "scheme"}
+        )
+    return (table if "scheme" in table.dims else table.expand_dims("scheme")).transpose("tensor", "scheme")
+
+
+def sweep_code(table: Dataset) -> str:
+    """The lines that make `weights` and `table` again."""
+
+    def keywords(key: str) -> str:
+        return "".join(f", {name}={value!r}" for name, value in table.attrs.get(key, {}).items() if value)
+
+    line = f"table = ov.quant.sweep(weights, {table.scheme.values.tolist()}{keywords('filters')})"
+    if "source" not in table.attrs:
+        return line
+    return f"weights = ov.checkpoint({table.attrs['source']!r}{keywords('opened_with')})\n{line}"
+
+
+def summary(table: Dataset) -> Dataset:
+    """For each scheme: the SQNR of all weights together, the median and worst tensor's, bits and megabytes."""
+    bits = (table.bits_per_element * table.elements).sum("tensor")
+    by_tensor = table.sqnr_db.to_pandas()
+    with np.errstate(all="ignore"):
+        return Dataset(
+            {
+                "sqnr_db": 10 * np.log10(table.signal.sum("tensor") / table.noise.sum("tensor")),
+                "median_db": ("scheme", by_tensor.quantile(0.5, interpolation="lower").to_numpy()),
+                "worst_db": ("scheme", by_tensor.min().to_numpy()),
+                "bits_per_element": bits / table.elements.sum(),
+                "megabytes": bits / 8e6,
+            }
+        )
+
+
+def stored_megabytes(table: Dataset) -> float:
+    sizes = [dtypes.resolve(name).itemsize for name in table.stored_dtype.values]
+    return float(table.elements.values @ np.array(sizes)) / 1e6
+
+
+def families(names: Iterable[str]) -> dict[str, list[int]]:
+    """The positions of the names, under the name that a repeated layer's tensors share."""
+    names = list(names)
+    found: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        found.setdefault(guesses.folded(name), []).append(position)
+    return {family if len(rows) > 1 else names[rows[0]]: rows for family, rows in found.items()}
+
+
+def named(chosen: DataArray, most: int = 3) -> str:
+    """The tensors where `chosen` holds, as prose."""
+    names = list(chosen.tensor.values[chosen.values])
+    more = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return listing(names[:most] + more, "and")
+
+
+def cautions(table: Dataset) -> list[Problem]:
+    """What makes the figures incomplete, or unlike those of a deployed kernel."""
+    found = [
+        warning("unreadable", reason.rstrip("."), "its tensors are missing from the results")
+        for reason in table.attrs.get("unreadable", [])
+    ]
+    if not table.sizes["tensor"]:
+        return [
+            *found,
+            warning("nothing-measured", "No tensor was measured", "see what was left out, and why"),
+        ]
+    nonfinite = table.nonfinite.max("scheme")
+    if nonfinite.any():
+        message = f"NaN or infinity ({int(nonfinite.sum()):,} in all) is in {named(nonfinite > 0)}"
+        found.append(
+            warning("nonfinite", message, "the figures leave those values out, so repair them first")
+        )
+    for scheme in table.scheme.values.tolist():
+        if (group := Scheme.parse(scheme).group) and (ragged := table.row_length % group != 0).any():
+            message = f"The group size of {scheme} does not divide the rows of {named(ragged)}"
+            fix = "each row's last group is short, which adds bits and which many kernels refuse"
+            found.append(warning("ragged-groups", message, fix))
+    return found
