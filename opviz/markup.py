@@ -1,0 +1,30 @@
+"""HTML in which whatever is passed in stays text."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+
+class Html(str):
+    """Markup that was made here, and so needs no more escaping."""
+
+
+def tag(name: str, *content: object, css: str = "") -> Html:
+    """An element around text or other elements.
+
+    >>> tag("p", "<b>", tag("i", 1))
+    '<p>&lt;b&gt;<i>1</i></p>'
+    """
+    opening = f'{name} class="{escape(css)}"' if css else name
+    return Html(f"<{opening}>{joined(content)}</{name}>")
+
+
+def joined(parts: Iterable[object]) -> Html:
+    return Html("".join(part if isinstance(part, Html) else escape(str(part)) for part in parts))
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]], marked: int | None = None) -> Html:
+    lines = [
+        tag("tr", *(tag("td", cell) for cell in row), css="opviz-marked" * (number == marked))
+        for number, row in enumerate(rows)
+    ]
+    return tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines, css="opviz-table")
