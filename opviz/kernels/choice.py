@@ -61,7 +61,10 @@ class Kernels:
     def take(self, array: Any) -> Any:
         if self._chosen == "cupy":
             return self._package.to_device(array)
-        return np.asarray(to_host(array), order="C")
+        array = to_host(array)
+        if self._chosen == "numba" and not array.flags.c_contiguous:
+            return self._package.contiguous(array)
+        return np.asarray(array, order="C")
 
     def give(self, array: Any) -> Any:
         """The result, where the inputs were: on the device if any of them was."""
@@ -115,6 +118,10 @@ def _numba_obstacle() -> tuple[str, str] | None:
         importlib.import_module("numba")
     except ImportError as cause:
         return f"numba does not import ({cause})", 'run pip install ".[fast]" in the opviz folder'
+    from llvmlite.binding import get_host_cpu_features
+
+    if not get_host_cpu_features().get("f16c", True):  # LLVM would call a routine that numba does not link
+        return "this x86 processor cannot convert float16 (it lacks F16C)", 'use the "numpy" back end'
     return None
 
 

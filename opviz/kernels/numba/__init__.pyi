@@ -18,3 +18,4 @@ from .reductions import reduce as reduce
 from .simulated_quantize import simulated_quantize as simulated_quantize
 from .transdata import tile as tile
 from .transdata import untile as untile
+from .copies import contiguous as contiguous

@@ -26,6 +26,12 @@ class Axis(NamedTuple):
     source_step: int
 
 
+def contiguous(x: np.ndarray) -> np.ndarray:
+    y = np.empty(x.shape, x.dtype)
+    copy([(y, x)])
+    return y
+
+
 def copy(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
     """`target[...] = source` for each pair of views, which are equal in shape and dtype."""
     pieces = [
@@ -43,7 +49,7 @@ def _copy_piece(target: np.ndarray, source: np.ndarray) -> None:
     *axes, item = _merged(map(Axis, target.shape, target.strides, source.strides), target.itemsize)
     axes = [Axis(1, 0, 0)] * (2 - len(axes)) + axes
     along = axes.pop()  # the target's fastest axis
-    across = min(axes, key=lambda axis: axis.source_step)
+    across = min(axes, key=lambda axis: abs(axis.source_step))
     axes.remove(across)
     side = 1
     if along.target_step == across.source_step == item.size and item.size in (1, 2, 4):

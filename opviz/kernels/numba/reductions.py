@@ -16,12 +16,13 @@ from opviz.kernels.numba.threads import PIECE, spread
 from opviz.kernels.numpy import reductions as definition
 from opviz.kernels.numpy.slabs import slabs
 
+Array = np.ndarray
 Box = tuple[slice, ...]
 RUN = 4096
 """Neighbouring elements to read at a time. Their totals stay in the first-level cache."""
 
 
-def reduce(x: np.ndarray, axes: tuple[int, ...], kind: str) -> np.ndarray:
+def reduce(x: Array, axes: tuple[int, ...], kind: str) -> Array:
     if x.dtype not in dtypes.FLOATS or len(axes) > 2 or not x.size:
         return definition.reduce(x, axes, kind)
     kept_shape = [size for axis, size in enumerate(x.shape) if axis not in axes]
@@ -34,7 +35,7 @@ def reduce(x: np.ndarray, axes: tuple[int, ...], kind: str) -> np.ndarray:
     zero = np.float32(0) if x.itemsize == 2 else 0.0
     start = definition.identity(kind, x.dtype)
 
-    def partial(kept: Box, reduced: Box) -> np.ndarray:
+    def partial(kept: Box, reduced: Box) -> Array:
         totals = np.full(y[kept].shape, start, wide)
         corner = tuple(run.start for run in kept)
         fold(planes, x.shape[4], totals, corner, *((run.start, run.stop) for run in reduced), zero)
@@ -63,8 +64,10 @@ def cut(shape: tuple[int, ...], in_order: bool = False) -> tuple[list[Box], list
     """Boxes over the kept axes and over the reduced ones. Each pair of the two is one piece of work."""
     _, rows, middle, columns, inner = shape
     width = min(middle * inner, max(min(inner, RUN), RUN // columns))
-    depth = rows * columns if in_order else min(rows * columns, PIECE // width)
-    return list(slabs(shape[::2], min(max(PIECE // depth, width), 8 * RUN))), list(slabs(shape[1::2], depth))
+    depth = rows * columns if in_order else min(rows * columns, 2 * PIECE // width)
+    return list(slabs(shape[::2], min(max(2 * PIECE // depth, width), 8 * RUN))), list(
+        slabs(shape[1::2], depth)
+    )
 
 
 @functools.cache
@@ -73,32 +76,46 @@ def _folder(kind: str) -> Callable[..., None]:
     code = ("sum", "prod", "min", "max").index(kind)
 
     @kernel
-    def fold(
-        x: np.ndarray, inner: int, totals: np.ndarray, corner: Any, rows: Any, columns: Any, zero: float
-    ) -> None:
+    def fold(x: Array, inner: int, totals: Array, corner: Any, rows: Any, columns: Any, zero: float) -> None:
         a0, b0, c0 = corner
         for a in range(totals.shape[0]):
             for row in range(*rows):
                 for b in range(totals.shape[1]):
-                    plane, line = x[a0 + a, row, b0 + b], totals[a, b]
-                    if inner == 1 and code == 0:
-                        line[0] += _sum(plane[columns[0] : columns[1]], zero)
-                    elif inner == 1:
-                        run, total = plane[columns[0] : columns[1]], line[0]
-                        for i in range(run.size):
-                            total = _combine(code, total, load(run[i]))
-                        line[0] = total
+                    line = totals[a, b]
+                    run = x[a0 + a, row, b0 + b, columns[0] * inner + c0 : columns[1] * inner]
+                    if inner > 1:
+                        _fold_rows(code, line, run, inner, columns[1] - columns[0])
+                    elif code == 0:
+                        line[0] += _sum(run, zero)
                     else:
-                        for column in range(*columns):
-                            run = plane[column * inner + c0 :]
-                            for c in range(line.size):
-                                line[c] = _combine(code, line[c], load(run[c]))
+                        line[0] = _fold_run(code, line[0], run)
 
     return fold
 
 
 @helper
-def _sum(run: np.ndarray, zero: float) -> float:
+def _fold_rows(code: int, line: Array, x: Array, step: int, count: int) -> None:
+    """Fold `count` rows that lie `step` apart into `line`. Taking four at a time saves trips to `line`."""
+    for row in range(0, count - 3, 4):
+        p, q, r, s = x[row * step :], x[(row + 1) * step :], x[(row + 2) * step :], x[(row + 3) * step :]
+        for i in range(line.size):
+            total = _combine(code, _combine(code, line[i], load(p[i])), load(q[i]))
+            line[i] = _combine(code, _combine(code, total, load(r[i])), load(s[i]))
+    for row in range(count - count % 4, count):
+        p = x[row * step :]
+        for i in range(line.size):
+            line[i] = _combine(code, line[i], load(p[i]))
+
+
+@helper
+def _fold_run(code: int, total: float, run: Array) -> float:
+    for i in range(run.size):
+        total = _combine(code, total, load(run[i]))
+    return total
+
+
+@helper
+def _sum(run: Array, zero: float) -> float:
     """Short stretches are summed in the type of `zero`, and their sums in float64."""
     total = 0.0
     for start in range(0, run.size, RUN):
@@ -112,7 +129,7 @@ def _sum(run: np.ndarray, zero: float) -> float:
 @helper
 def _combine(code: int, total: float, value: float) -> float:
     if code == 0:
-        return plus(total, value)
+        return total + value
     if code == 1:
         return total * value
     return _minimum(total, value) if code == 2 else _maximum(total, value)
