@@ -22,3 +22,6 @@ max_text_file_bytes: int = 256 * 2**20
 
 max_calibration_steps: int = 40_000
 """Thresholds that `mse` tries, and bins for `kl`, whose time grows with their square."""
+
+max_drawn_slots: int = 2**48
+"""Elements and padding in the picture of a layout. `locate` has no limit."""
