@@ -30,6 +30,10 @@ class Side:
 
     def runs(self, box: Box, window: range, step: int) -> np.ndarray:
         """The (start, stop) of each stretch of the window that lies in the box, `step` places at a time."""
+        if len(self.axes) == 1 and box[self.axes[0]].step == 1:
+            span = box[self.axes[0]]
+            start, stop = max(span.start, window.start), min(span.stop, window.stop)
+            return np.array([[start, stop]] * (start < stop))
         inside = np.ones(len(window), bool)
         for axis, index in self.indices(np.arange(window.start, window.stop)).items():
             span = box[axis]

@@ -15,7 +15,6 @@ from matplotlib.colors import to_rgba
 from matplotlib.figure import Figure
 from matplotlib.image import BboxImage
 from matplotlib.lines import Line2D
-from matplotlib.text import Text as TextArtist
 from matplotlib.transforms import Affine2D, Bbox, ScaledTranslation, Transform, TransformedBbox
 
 from opviz.errors import refusal
@@ -60,8 +59,8 @@ def figure(scene: Scene, width: float = WIDTH) -> Picture:
         box = np.array([frame.left, page.height - frame.top - frame.height, frame.width, frame.height])
         _paint(frame, picture.add_axes(tuple(box / ([page.width, page.height] * 2)), label=frame.panel.name))
     for text in page.texts:
-        for artist in _texts(text, _pixels(picture, picture.transFigure), picture):
-            picture.add_artist(artist)
+        for x, y, line, style in _texts(text, _pixels(picture, picture.transFigure), picture):
+            picture.text(x, y, line, **style)
     return picture
 
 
@@ -127,7 +126,7 @@ def _set_axes(frame: Frame, ax: Axes) -> None:
 def _add(item: Primitive, ax: Axes, transform: Transform) -> list[Any]:
     match item:
         case Text():
-            return [ax.add_artist(artist) for artist in _texts(item, transform, ax.figure)]
+            return [ax.text(x, y, line, **style) for x, y, line, style in _texts(item, transform, ax.figure)]
         case Image(pixels, (x0, y0, x1, y1)) if transform is ax.transData:
             return [ax.imshow(pixels, extent=(x0, x1, y1, y0), origin="upper", aspect="auto", interpolation="none")]
         case Image(pixels, (x0, y0, x1, y1)):
@@ -156,7 +155,7 @@ def _shape(shape: Shape, ax: Axes, transform: Transform) -> Any:
     return ax.add_collection(polygons, autolim=False)
 
 
-def _texts(text: Text, transform: Transform, picture: Any) -> list[TextArtist]:
+def _texts(text: Text, transform: Transform, picture: Any) -> list[tuple[float, float, str, dict[str, Any]]]:
     style = _font(text.color, text.size) | {
         "transform": transform + ScaledTranslation(text.dx / _DPI, -text.dy / _DPI, picture.dpi_scale_trans),
         "horizontalalignment": text.align,
@@ -166,7 +165,7 @@ def _texts(text: Text, transform: Transform, picture: Any) -> list[TextArtist]:
         "rotation_mode": "anchor",
         "path_effects": [patheffects.withStroke(linewidth=2.2, foreground=_color(PAPER))] * text.halo,
     }
-    return [TextArtist(x, y, line, **style) for (x, y), line in zip(xy(text.x, text.y), text.lines, strict=True)]
+    return [(x, y, line, style) for (x, y), line in zip(xy(text.x, text.y), text.lines, strict=True)]
 
 
 def _pixels(picture: Any, area: Transform) -> Transform:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from opviz import dtypes, labels
+from opviz.errors import refusal
 from opviz.labels import Box, Index, Spec, TensorLike, to_host
 from opviz.plot import palette
 from opviz.plot.cells import Cells
@@ -48,6 +49,28 @@ class TensorView:
         """How many rows and columns one cell of the picture stands for."""
         return math.ceil(len(self.rows) / _MOST_CELLS) or 1, math.ceil(len(self.columns) / _MOST_CELLS) or 1
 
+    @property
+    def zoomable(self) -> bool:
+        return bool(self.x.size) and max(self.folding.shape) > 1.5 * _FEWEST_CELLS
+
+    @property
+    def window(self) -> tuple[tuple[int, int], ...] | None:
+        """The (start, stop) of the rows and of the columns on screen, or None if all of them are."""
+        if (len(self.rows), len(self.columns)) == self.folding.shape:
+            return None
+        return (self.rows.start, self.rows.stop), (self.columns.start, self.columns.stop)
+
+    @window.setter
+    def window(self, ends: Any) -> None:
+        if ends == self.window:
+            return
+        shape = self.folding.shape
+        spans = [range(length)[slice(*pair)] for length, pair in zip(shape, ends or [[None]] * 2, strict=False)]
+        if len(spans) != 2 or not all(spans):
+            raise refusal("window", f"window is {ends}", f"use a part of {tuple((0, n) for n in shape)}")
+        self.rows, self.columns = spans
+        self.zoom = max(length / len(span) for length, span in zip(shape, spans, strict=True))
+
     def values(self) -> np.ndarray:
         """The window on the host. In an overview, each cell holds the largest magnitude that it covers."""
         window = self.rows, self.columns
@@ -86,7 +109,7 @@ class TensorView:
 
     def navigate(self, event: Event) -> bool:
         """Follow a zoom, pan or reset in this view's panel. Says whether the event was one."""
-        if event.panel != self.name or event.kind not in ("zoom", "pan", "reset") or not self.x.size:
+        if event.panel != self.name or event.kind not in ("zoom", "pan", "reset") or not self.zoomable:
             return False
         deepest = max(max(self.folding.shape) / _FEWEST_CELLS, 1)
         self.zoom = 1.0 if event.kind == "reset" else min(max(self.zoom * event.factor, 1), deepest)
@@ -141,7 +164,7 @@ class TensorView:
         style |= {"numbers": self.step == (1, 1) and not isinstance(self.x, Spec), **(cells or {})}
         grid = Cells(self.values(), origin=(self.rows.start, self.columns.start), step=self.step, **style)
         peak, keys = self._peak()
-        heading |= {"legend": grid.legend() + keys, "zoomable": max(self.folding.shape) > 1.5 * _FEWEST_CELLS}
+        heading |= {"legend": grid.legend() + keys, "zoomable": self.zoomable}
         if self.step != (1, 1) and not isinstance(self.x, Spec):
             heading["note"] = f"{heading['note']} · largest of each {self.step[0]}×{self.step[1]}"
         x = Axis(self.columns.start, self.columns.stop, **self._lettering(self.folding.columns, self.columns))
@@ -199,6 +222,10 @@ class TensorView:
             outer = f"{dims[0]}={index[0]}" if len(dims) == 2 and len(str(dims[0])) < 4 else ",".join(index[:-1])
             ticks[(count + 0.5) * block] = outer if block == inner else ",".join(index)
         return {"label": label, "ticks": ticks}
+
+
+def name_of(x: TensorLike) -> str:
+    return str(getattr(x, "name", None) or "x")
 
 
 def _block(window: range, place: int, step: int) -> range:

@@ -74,11 +74,21 @@ class Explorer(ipywidgets.VBox):
         """The Python that reproduces the present state."""
         raise NotImplementedError
 
+    def slide(self) -> Scene:
+        """The scene for the still and for `save`, which have no read-out."""
+        return self.canvas.scene
+
     def on_event(self, event: Event) -> None:
         """Follow what the user did in the picture. A redraw comes after."""
 
     def settle(self) -> None:
         """Do the slow work that waits until the controls rest. A redraw comes after."""
+
+    @property
+    def busy(self) -> bool:
+        """Whether this thread is in the middle of a change, so that a control is being set, not used."""
+        with self._lock:
+            return self._changing
 
     def bind(self, control: Control, name: str) -> Control:
         """Keep a control's value and one of the traits equal."""
@@ -122,7 +132,7 @@ class Explorer(ipywidgets.VBox):
             self._stale = False
             with self.changing(lasting=False):
                 self.settle()
-            scene, still = self.canvas.scene, self._still if self._displayed else None
+            scene, still = self.slide(), self._still if self._displayed else None
         if still:
             still.update(scene)
 
@@ -131,7 +141,7 @@ class Explorer(ipywidgets.VBox):
         from opviz.plot.painter import save
 
         self.rest()
-        save(self.canvas.scene, path)
+        save(self.slide(), path)
 
     def close(self) -> None:
         """Remove the widget from the page and let go of its tensors. The still stays."""
@@ -157,7 +167,7 @@ class Explorer(ipywidgets.VBox):
     def _ipython_display_(self) -> None:
         self.rest()
         display(self._repr_mimebundle_(), raw=True)
-        self._still.display(self.canvas.scene)
+        self._still.display(self.slide())
         if not self._displayed and (shell := get_ipython()):
             shell.events.register("post_run_cell", self._after_cell)
             self._displayed = True
@@ -191,9 +201,8 @@ class Explorer(ipywidgets.VBox):
 
     def _follow_control(self, change: Any) -> None:
         control, name = change.owner, self._bound[change.owner]
-        with self._lock:
-            if not self._changing and as_shown(control, change.new) != as_shown(control, getattr(self, name)):
-                self.update(**{name: change.new})
+        if not self.busy and as_shown(control, change.new) != as_shown(control, getattr(self, name)):
+            self.update(**{name: change.new})
 
     def _report(self, message: str) -> None:
         self.set_trait("error", message)

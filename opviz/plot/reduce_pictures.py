@@ -1,0 +1,65 @@
+"""A reduction: each group of inputs has the colour of the output that it collapses into."""
+
+from typing import Any
+
+import numpy as np
+
+from opviz.errors import refusal, suggest
+from opviz.ops.calls import Call
+from opviz.plot import palette
+from opviz.plot.call_pictures import CallPicture
+from opviz.plot.scenes import Panel, Scene
+from opviz.plot.tensor_views import TensorView
+
+REDUCTIONS = {kind.lower(): f"Reduce{kind}D" for kind in ("Sum", "Mean", "Prod", "Min", "Max", "Any", "All")}
+_MOST_GROUPED = 1024
+"""Cells in the window. Past that, stripes of colour say less than the values do."""
+
+
+def reduction_named(name: str) -> str:
+    """The graph name for "max", "ReduceMax" or "ReduceMaxD"."""
+    for short, op in REDUCTIONS.items():
+        if str(name).lower() in (short, op.lower(), op.lower()[:-1]):
+            return op
+    raise refusal("op", f"{name!r} is not a reduction", suggest(name, REDUCTIONS.values()))
+
+
+class ReducePicture(CallPicture):
+    def __init__(self, call: Call) -> None:
+        super().__init__(call)
+        semantics: Any = call.semantics
+        self.reduced, self.kept = semantics.axes, semantics.kept
+        # Each axis runs the same way in y as in x, so that y looks like x pressed flat.
+        rows = [place for place, axis in enumerate(self.kept) if axis in self.views["x"].folding.rows.axes]
+        self.views["y"] = TensorView(self.outputs["y"], "y", colors=self.colors, rows=rows)
+
+    def scene(self) -> Scene:
+        x, y = self.views["x"], self.views["y"]
+        over = ", ".join(str(x.x.dims[axis]) for axis in self.reduced)
+        title = f"{self.call.op} over {over}" if over else self.call.op
+        panels = [self._grouped(x, range(x.x.ndim)), self._grouped(y, self.kept, sign="→")]
+        return Scene([panels], title, self.summary())
+
+    def _grouped(self, view: TensorView, axes: Any, **options: Any) -> Panel:
+        """The panel of a tensor whose axes are those `axes` of x."""
+        x = self.views["x"]
+        if len(x.rows) * len(x.columns) > _MOST_GROUPED:
+            return self.panel(view.name, **options)
+        if self.pointed:
+            name, index = self.pointed
+            chosen = self._group(index, self.kept if name == "y" else range(x.x.ndim))
+            options["faded"] = lambda index: self._group(index, axes) != chosen
+        return self.panel(view.name, groups=lambda index: _hue(self._group(index, axes)), **options)
+
+    def _group(self, index: tuple[Any, ...], axes: Any) -> np.ndarray:
+        """The offset in y of the output that an index along those axes of x belongs to."""
+        group = np.array(0)
+        for axis, i in zip(axes, index, strict=True):
+            if axis not in self.reduced:
+                group = group * self.inputs["x"].shape[axis] + i
+        return group
+
+
+def _hue(group: np.ndarray) -> np.ndarray:
+    """Seven colours in turn. That is a prime, so neighbours seldom match, whatever the length of a row."""
+    return group % (len(palette.CYCLE) - 1)

@@ -1,0 +1,61 @@
+"""The view of one tensor."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from opviz import labels
+from opviz.labels import Index, TensorLike
+from opviz.ops.snippets import literal
+from opviz.plot.scenes import Event, Scene
+from opviz.plot.tensor_views import TensorView, name_of
+from opviz.widgets import markup
+from opviz.widgets.explorer import Explorer
+from opviz.widgets.typed import items
+
+_ZOOM_HINT = "Click the picture, then scroll or press + and − to zoom. Drag to pan; double-click to see it all."
+
+
+class TensorExplorer(Explorer):
+    """A tensor of any rank, to point at and zoom into. `window` is the (rows, columns) of it on screen."""
+
+    window = traitlets.Any(None, help="((first row, stop), (first column, stop)), or None for the whole.")
+
+    def __init__(self, x: TensorLike, **state: Any) -> None:
+        self.view = TensorView(labels.tensor_or_spec(x), name_of(x))
+        self.pointed: Index | None = None
+        super().__init__(**state)
+
+    def controls(self) -> Sequence[Any]:
+        if not self.view.zoomable:
+            return []
+        self._goal = ipywidgets.Text(description="go to", continuous_update=False)
+        self._goal.placeholder = ", ".join(map(str, self.view.x.dims))
+        self._goal.observe(self._go, "value")
+        return [[self._goal]]
+
+    def scene(self) -> Scene:
+        self.view.window = self.window
+        marks = [] if self.pointed is None else [self.view.cursor(self.pointed)]
+        return Scene([[self.view.panel(marks, height=460)]])
+
+    def on_event(self, event: Event) -> None:
+        if self.view.navigate(event):
+            self.window = self.view.window
+        else:
+            self.pointed = self.view.index_at(event)
+
+    def readout(self) -> Sequence[str]:
+        where = markup.hint("Point at an element.") if self.pointed is None else self.view.describe(self.pointed)
+        return [where, *[markup.hint(_ZOOM_HINT)] * self.view.zoomable]
+
+    def code(self) -> str:
+        return f"ov.show(x, window={literal(self.window)})" if self.window else "ov.show(x)"
+
+    def _go(self, change: Any) -> None:
+        with self.changing():
+            self.pointed = labels.element_index(self.view.x.shape, items(change.new))
+            self.view.reveal(self.pointed, closely=True)
+            self.window = self.view.window

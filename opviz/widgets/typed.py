@@ -1,0 +1,97 @@
+"""Reading what users type into a form. Nothing typed is ever evaluated."""
+
+import re
+import unicodedata
+from typing import Any
+
+import numpy as np
+
+from opviz import dtypes, limits
+from opviz.errors import refusal
+from opviz.labels import to_host
+
+_ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,\[\]()]+)""")
+_TOKEN = re.compile(r"[\[\];]|[^\s,\[\];]+")
+_SPELLINGS = str.maketrans({"(": "[", ")": "]", "{": "[", "}": "]", "−": "-", "、": ",", "∞": "inf"})
+_EXAMPLE = "type numbers such as [[1, 2], [3, 4]] or 1 2; 3 4"
+
+
+def items(text: str) -> list[Any]:
+    """Numbers and names, apart by commas or spaces. Brackets are ignored, and quotes keep a name whole.
+
+    >>> items("[0, −1, h, 'a b']")
+    [0, -1, 'h', 'a b']
+    """
+    found = _ITEM.findall(_checked(text).replace("，", ","))
+    return [double or single or (_number(bare, bare) if bare else "") for double, single, bare in found]
+
+
+def items_text(value: Any) -> str:
+    """The text that `items` reads as this value, or as this list."""
+    if isinstance(value, list | tuple):
+        return ", ".join(map(items_text, value))
+    if isinstance(value, str) and items(value) != [value]:
+        return f"'{value}'" if '"' in value else f'"{value}"'
+    return "" if value is None else str(value)
+
+
+def values(text: str) -> Any:
+    """A number or nested lists, as Python or NumPy prints them, or as rows apart by semicolons or lines.
+
+    >>> values("1 2; 3 4.5"), values("[[true], [False]]"), values("7")
+    ([[1, 2], [3, 4.5]], [[True], [False]], 7)
+    """
+    text = unicodedata.normalize("NFKC", _checked(text)).translate(_SPELLINGS).strip()
+    tokens = _TOKEN.findall(text if "[" in text else text.replace("\n", ";"))
+    if not tokens:
+        raise refusal("values", "no values are typed", _EXAMPLE)
+    # Each open bracket holds rows, of which there is one unless semicolons make more.
+    open_lists: list[list[list[Any]]] = [[[]]]
+    for token in tokens:
+        if token == "[":
+            open_lists.append([[]])
+        elif token == ";":
+            open_lists[-1].append([])
+        elif token == "]" and len(open_lists) > 1:
+            closed = _nested(open_lists.pop())
+            open_lists[-1][-1].append(closed)
+        elif (number := _number(token, None)) is not None:
+            open_lists[-1][-1].append(number)
+        else:
+            raise refusal("values", f"{token[:40]!r} is not a number", _EXAMPLE)
+        if len(open_lists) > limits.max_rank + 1:
+            raise refusal("rank-limit", f"brackets nest past {limits.max_rank}", "raise ov.limits.max_rank")
+    if len(open_lists) > 1:
+        raise refusal("values", "a bracket is still open", "close it with ]")
+    whole = _nested(open_lists[0])
+    return whole[0] if len(whole) == 1 and len(open_lists[0]) == 1 else whole
+
+
+def values_text(array: Any) -> str:
+    """The text that `values` reads as this array, to float32's precision or better."""
+    array = dtypes.widened(to_host(array))
+    shortest = array.astype(str).astype(float) if array.dtype == np.float32 else array
+    return re.sub(r"\.0\b", "", str(shortest.tolist())) if array.dtype.kind != "c" else str(array.tolist())
+
+
+def _nested(rows: list[list[Any]]) -> list[Any]:
+    return rows[0] if len(rows) == 1 else [row for row in rows if row]
+
+
+def _number(word: str, otherwise: Any) -> Any:
+    word = word.replace("−", "-")
+    if word.lower() in ("true", "false"):
+        return word.lower() == "true"
+    for kind in (int, float):
+        try:
+            return kind(word)
+        except ValueError:
+            continue
+    return otherwise
+
+
+def _checked(text: str) -> str:
+    if len(text) > limits.max_text_length:
+        message = f"the text has {len(text):,} characters, past {limits.max_text_length:,}"
+        raise refusal("text-limit", message, "pass the tensor as a variable, or raise ov.limits.max_text_length")
+    return text

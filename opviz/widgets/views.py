@@ -1,0 +1,37 @@
+"""The right view for whatever opviz gives."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xarray import Dataset
+
+from opviz import labels, widgets
+from opviz.diagnosis.comparison import Comparison
+from opviz.errors import refusal
+from opviz.layouts.placements import placement
+from opviz.ops.calls import Call
+from opviz.widgets.call_explorer import CallExplorer
+from opviz.widgets.explorer import Explorer
+from opviz.widgets.tensor_explorer import TensorExplorer
+
+
+def show(subject: Any, /, **state: Any) -> Explorer:
+    """The widget for a tensor, a tiled tensor, a call, a checkpoint, a sweep or a comparison.
+
+    `state` sets the widget's traits.
+
+    >>> show([[1, 2], [3, 4]])
+    <TensorExplorer>
+    """
+    if isinstance(subject, Call):
+        return CallExplorer(call=subject, **state)
+    if isinstance(subject, Comparison):
+        return widgets.DiffExplorer(subject.actual, subject.golden, **state)
+    if isinstance(subject, Dataset | dict) and "scheme" not in getattr(subject, "dims", ()):
+        fix = f"show one of them, such as x[{next(iter(subject), 'y')!r}]"
+        raise refusal("show", "this holds several tensors, and is neither a sweep nor a checkpoint", fix)
+    if isinstance(subject, Mapping):
+        return widgets.CheckpointExplorer(subject, **state)
+    if placement(labels.tensor_or_spec(subject)):
+        return widgets.LayoutExplorer(subject, **state)
+    return TensorExplorer(subject, **state)
