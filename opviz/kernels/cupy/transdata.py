@@ -1,0 +1,81 @@
+import functools
+import math
+from typing import NamedTuple
+
+from opviz.kernels.cupy import device
+from opviz.kernels.cupy.device import Array
+from opviz.kernels.cupy.launcher import launch, pack_width, word_of
+from opviz.kernels.plans import Tiling
+
+LIMITS = 4
+
+
+class Loop(NamedTuple):
+    """One factor of a tiling. A turn moves `weight` along the plain tensor's `axis`."""
+
+    size: int
+    plain_stride: int
+    tiled_stride: int
+    axis: int
+    weight: int
+
+
+class Walk(NamedTuple):
+    """See transdata.cu."""
+
+    width: int
+    packs: int
+    gap: int
+    limits: tuple[int, ...]
+    sizes: tuple[int, ...]
+    plain_strides: tuple[int, ...]
+    tiled_strides: tuple[int, ...]
+    axes: tuple[int, ...]
+    weights: tuple[int, ...]
+
+
+def tile(x: Array, tiling: Tiling) -> Array:
+    """Pad, split and permute the bits of `x`, which has the shape `tiling.shape`, in one pass."""
+    y = device.empty(tiling.tiled, x.dtype)
+    walk = _walk(tiling, pack_width((y,)))
+    launch("tile", walk.packs, x, y, walk, T=word_of(x.itemsize), W=walk.width)
+    return y
+
+
+def untile(x: Array, tiling: Tiling) -> Array:
+    """The way back from the shape `tiling.tiled`. The padding is dropped, whatever it holds."""
+    y = device.empty(tiling.shape, x.dtype)
+    walk = _walk(tiling, pack_width((x,)))
+    launch("untile", walk.packs, x, y, walk, T=word_of(x.itemsize), W=walk.width)
+    return y
+
+
+@functools.lru_cache(maxsize=256)
+def _walk(tiling: Tiling, width: int) -> Walk:
+    *others, last = _loops(tiling)
+    width = math.gcd(width, last.size) if last.weight == 1 else 1
+    packed = Loop(last.size // width, last.plain_stride * width, width, last.axis, last.weight * width)
+    # Loops that take short steps in either tensor turn first, so that both are touched in long runs.
+    others.sort(key=lambda loop: (min(loop.plain_stride, loop.tiled_stride), loop.size))
+    loops = [packed, *(loop for loop in others if loop.size > 1)]
+    sizes, plain_strides, tiled_strides, axes, weights = zip(*loops, strict=True)
+    padded = [axis for axis, size in enumerate(tiling.shape) if size < tiling.padded[axis]]
+    limited = list(dict.fromkeys([last.axis, *padded]))
+    limits = [tiling.shape[axis] for axis in limited] + [1] * (LIMITS - len(limited))
+    axes = tuple(limited.index(axis) if axis in limited else -1 for axis in axes)
+    packs = math.prod(tiling.padded) // width
+    return Walk(
+        width, packs, last.plain_stride, tuple(limits), sizes, plain_strides, tiled_strides, axes, weights
+    )
+
+
+def _loops(tiling: Tiling) -> list[Loop]:
+    """In the tiled tensor's order, slowest first."""
+    loops: list[Loop] = []
+    for axis, factors in enumerate(tiling.split):
+        for i, size in enumerate(factors):
+            weight = math.prod(factors[i + 1 :])
+            plain_stride = weight * math.prod(tiling.shape[axis + 1 :])
+            tiled_stride = math.prod(tiling.tiled[tiling.order.index(len(loops)) + 1 :])
+            loops.append(Loop(size, plain_stride, tiled_stride, axis, weight))
+    return [loops[i] for i in tiling.order]
