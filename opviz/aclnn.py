@@ -1,5 +1,6 @@
 """TransposeBatchMatMul as CANN's aclnn interface offers it: two phases, kernel names and scale words.
 
+>>> import numpy as np
 >>> x1, x2 = np.ones((2, 3, 4), "float16"), np.ones((2, 4, 5), "float16")
 >>> executor = get_workspace_size(x1, x2)
 >>> executor.status, executor.simplified_key
@@ -13,85 +14,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import numpy as np
 from xarray import DataArray
 
 from opviz import dtypes
 from opviz.errors import OpError, Problem, refusal
-from opviz.kernels.numpy.matmul import word_fields
 from opviz.labels import Spec, TensorLike, integer, on_device, spec, tensor, tensor_or_spec, to_host
 from opviz.layouts import stored
 from opviz.ops.calls import Call
-from opviz.ops.matmul import SIGNED_BIT, job_problems, operand
+from opviz.ops.matmul import job_problems, operand
+from opviz.ops.matmul_registry import OP, combination, combinations
 from opviz.ops.matmul_repairs import repair
 from opviz.ops.matmul_rules import PLAIN, SOCS, SWAPPED, Job, Operand, status
+from opviz.ops.matmul_words import pack_scale, unpack_scale
 
 __all__ = ["acceptance", "combinations", "execute", "get_workspace_size", "pack_scale", "unpack_scale"]
 
-OP = "TransposeBatchMatMul"
 _USE_HF32 = 3
-_NAMES = {"ND": "ND", "FRACTAL_NZ": "NZ", "float32": "FP32", "float16": "FP16", "bfloat16": "BF16"}
-_IDS = {
-    "ND": 2,
-    "FRACTAL_NZ": 29,
-    "float32": 0,
-    "float16": 1,
-    "int8": 2,
-    "int64": 9,
-    "uint64": 10,
-    "bfloat16": 27,
-}
-
-
-class Combination(NamedTuple):
-    """One registered kernel. `x` is the dtype of both x1 and x2; all but x2 are ND."""
-
-    x: str
-    x2_format: str
-    bias: str
-    scale: str
-    y: str
-
-    @property
-    def bin_filename(self) -> str:
-        return "_".join([OP, *(_NAMES.get(name, name.upper()) for name in self._fields_in_name)])
-
-    @property
-    def simplified_key(self) -> str:
-        return "diy," + "/".join(str(_IDS[name]) for name in self._fields_in_name)
-
-    @property
-    def _fields_in_name(self) -> tuple[str, ...]:
-        return "ND", self.x2_format, "ND", "ND", "ND", self.x, self.x, self.bias, self.scale, self.y
-
-
-_REGISTERED = [
-    Combination("float16", "ND", "float16", "int64", "float16"),
-    Combination("float16", "ND", "float32", "int64", "float16"),
-    Combination("float32", "ND", "float32", "int64", "float32"),
-    Combination("bfloat16", "ND", "float32", "int64", "bfloat16"),
-    Combination("bfloat16", "ND", "bfloat16", "int64", "bfloat16"),
-    Combination("float16", "ND", "float16", "int64", "int8"),
-    Combination("float16", "ND", "float16", "uint64", "int8"),
-    Combination("bfloat16", "FRACTAL_NZ", "float32", "int64", "bfloat16"),
-    Combination("bfloat16", "FRACTAL_NZ", "bfloat16", "int64", "bfloat16"),
-    Combination("float16", "FRACTAL_NZ", "float32", "int64", "float16"),
-    Combination("float16", "FRACTAL_NZ", "float16", "int64", "float16"),
-]
-
-
-def combinations(soc: str = "a2") -> list[Combination]:
-    """The registered dtype and format combinations, in the op definition's order: eleven, or nine on 950."""
-    if Call(OP).declaration.attributes["soc"].parse(soc, "soc") != "950":
-        return list(_REGISTERED)
-    quantizing = [row._replace(x2_format="FRACTAL_NZ") for row in _REGISTERED if row.y == "int8"]
-    return [row for row in _REGISTERED if row.bias == row.x] + quantizing
-
-
-def combination(job: Job) -> Combination:
-    """The one that a call selects. An absent bias counts as the dtype of x1, and an absent scale as int64."""
-    scale = job.scale.dtype if job.scale else "int64"
-    return Combination(job.x1.dtype, "FRACTAL_NZ" if job.nz else "ND", job.x1.dtype, scale, job.y.dtype)
 
 
 @dataclass
@@ -152,9 +90,8 @@ def get_workspace_size(
     try:
         job = _job(call)
     except OpError as refused:
-        return Executor(
-            (problems := sorted(problems + refused.problems, key=_nulls_first))[0].status, problems
-        )
+        problems = sorted(problems + refused.problems, key=lambda problem: problem.rule != "null")
+        return Executor(status(problems[0].rule), problems)
     entry = job.nz if weight_nz is None else weight_nz
     job = replace(job, out=None if target is None else operand(target), math_type=math_type, weight_nz=entry)
     found = [_problem(p.rule, p.message, p.fix) for p in job_problems(job)]
@@ -170,7 +107,7 @@ def get_workspace_size(
 
 
 def execute(executor: Executor) -> DataArray:
-    """Phase two: run the plan, which an executor allows once. Returns the result, and writes it into `out`."""
+    """Phase two: run the plan, which an executor allows once. Returns the result, also written to `out`."""
     if executor.status:
         raise OpError(*executor.problems)
     if executor._pending is None:
@@ -188,7 +125,7 @@ def execute(executor: Executor) -> DataArray:
 
 
 class Verdict(NamedTuple):
-    """`problem` is the first broken rule, or None. `fixed` is a call on specs, with its fix made, that passes."""
+    """`problem` is the first broken rule, or None. `fixed` is a call on specs that has its fix made."""
 
     problem: Problem | None
     fixed: Call | None
@@ -210,7 +147,7 @@ class Acceptance(dict[str, Verdict]):
 
 
 def acceptance(x1: TensorLike, x2: TensorLike, **arguments: Any) -> Acceptance:
-    """Would TransposeBatchMatMul accept this call? The three rule sets side by side, from shapes alone.
+    """Would TransposeBatchMatMul accept this? The three rule sets side by side, from shapes alone.
 
     >>> x1, x2 = spec((1, 128, 512), "float16"), spec((128, 512, 128), "float16")
     >>> {soc: verdict.accepted for soc, verdict in acceptance(x1, x2, perm_x1=[1, 0, 2]).items()}
@@ -227,43 +164,6 @@ def acceptance(x1: TensorLike, x2: TensorLike, **arguments: Any) -> Acceptance:
     return verdicts
 
 
-def pack_scale(scale: TensorLike, offset: TensorLike = 0) -> DataArray:
-    """The uint64 words for `scale`, as aclnnTransQuantParamV2 builds them.
-
-    Bits 31..13 hold the top of the float32 scale, 45..37 the offset in 9 bits, and bit 46 is set.
-
-    >>> hex(pack_scale(0.1, offset=-3).item())
-    '0x7fa03dccc000'
-    """
-    scales, offsets = tensor(scale, dtype="float32"), to_host(tensor(offset, dtype="float64"))
-    if offsets.size != 1 and offsets.shape != scales.shape:
-        message = f"offset has shape {offsets.shape} but scale has {scales.shape}"
-        raise refusal("shape", message, "give one offset, or one for each scale")
-    if np.isnan(offsets).any():
-        raise refusal("offset", "offset has NaN", "use numbers from -256 to 255")
-    steps = np.clip(np.rint(offsets.squeeze() if offsets.size == 1 else offsets), -256, 255).astype(np.int64)
-    fields = to_host(scales).view(np.uint32) & 0xFFFFE000 | (steps & 0x1FF) << 37 | 1 << SIGNED_BIT
-    return scales.copy(data=np.asarray(fields).astype(np.uint64))
-
-
-class ScaleAndOffset(NamedTuple):
-    scale: DataArray
-    offset: DataArray
-
-
-def unpack_scale(words: TensorLike) -> ScaleAndOffset:
-    """The scales and offsets that the device reads from `words`. A scale keeps only 10 fraction bits.
-
-    >>> [field.item() for field in unpack_scale(0x7FA03DCCC000)]
-    [0.0999755859375, -3]
-    """
-    packed = tensor(words)
-    if packed.dtype.name not in ("int64", "uint64"):
-        raise refusal("dtype", f"the words are {packed.dtype.name}", "pass int64 or uint64 words")
-    fields = word_fields(to_host(packed).ravel().view(np.uint64))
-    return ScaleAndOffset(*(packed.copy(data=values.reshape(packed.shape)) for values in fields))
-
-
 def _job(call: Call) -> Job:
     if foreign := [problem for problem in call.check() if problem.rule == "tiled"]:
         raise OpError(*foreign)
@@ -272,10 +172,6 @@ def _job(call: Call) -> Job:
 
 def _problem(rule: str, message: str, fix: str | None) -> Problem:
     return Problem(rule, "error", f"{OP}: {message}", fix, status(rule))
-
-
-def _nulls_first(problem: Problem) -> bool:
-    return problem.rule != "null"
 
 
 def _plan(job: Job) -> list[str]:

@@ -57,7 +57,10 @@ def tensor(data: TensorLike, dims: Dims = None, dtype: Any = None) -> DataArray:
     given = data.data if isinstance(data, DataArray) else data
     array = _bare(given)
     if dtype is not None:
-        array = _cast(array, dtypes.resolve(dtype))
+        dtype = dtypes.resolve(dtype)
+        if dtype == np.uint64 and isinstance(given, list | tuple) and (array >= 0).all():
+            array = np.array(given, dtype)  # NumPy reads a list that passes 2⁶³ as float64, and loses bits
+        array = _cast(array, dtype)
     if not isinstance(data, DataArray):
         return DataArray(array, dims=dim_names(dims, array.ndim))
     names = dim_names(data.dims if dims is None else dims, array.ndim)

@@ -1,7 +1,7 @@
 """A tensor's labels as JSON data."""
 
 import json
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ def coord_from(dims: list[str], data: list[Any], dtype: str, attrs: dict[str, An
     return Variable(dims, np.array(data, dtype), attrs)
 
 
-def plain_attrs(attrs: Mapping[Hashable, Any]) -> dict[str, Any]:
+def plain_attrs(attrs: Mapping[Any, Any]) -> dict[str, Any]:
     """Attrs as JSON can hold them: NumPy values become Python's, and any other object its text."""
     text = json.dumps(attrs, skipkeys=True, default=lambda v: v.tolist() if hasattr(v, "tolist") else str(v))
     return json.loads(text)

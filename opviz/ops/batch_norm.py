@@ -1,7 +1,6 @@
 """Training batch norm, as the graph engine splits it: two ops forward and two backward."""
 
 import math
-from abc import abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -36,6 +35,7 @@ class BatchNorm(Semantics[Result]):
     data_format: str | None
 
     kernel: ClassVar[str]
+    """The name of its kernel, and of the function in `formulas` that writes its arithmetic."""
     purpose: ClassVar[str]
     reads: ClassVar[Mapping[str, str]]
     """The inputs that each output reads."""
@@ -57,10 +57,6 @@ class BatchNorm(Semantics[Result]):
         "No input is changed. On the device, BNTrainingUpdate overwrites `mean` and `variance`.",
         "The gradient ops take the forward op's range for `epsilon`, and refuse an empty `x` as it does.",
     )
-
-    @abstractmethod
-    def arithmetic(self, output: str, values: SimpleNamespace) -> tuple[str, Any]:
-        """The right-hand side of an output's formula, and its value."""
 
     @property
     def x(self) -> Any:
@@ -168,7 +164,8 @@ class BatchNorm(Semantics[Result]):
     def trace(self, output: str, index: Index) -> Step:
         sources = {name: self._partner(output, index, name) for name in self.reads[output].split()}
         values = {name: read(self.inputs[name], box).ravel() for name, box in sources.items()}
-        text, value = self.arithmetic(output, SimpleNamespace(m=self.count, **values, **self.settings))
+        given = SimpleNamespace(m=self.count, **values, **self.settings)
+        text, value = getattr(formulas, self.kernel)(output, given)
         first, newline, rest = text.partition("\n")
         formula = f"{element(output, index)} = {first} = {number(value)}{newline}{rest}"
         return Step({name: [box] for name, box in sources.items()}, formula, value)
@@ -203,13 +200,13 @@ class Diffs(NamedTuple):
 
 
 class Reduce(BatchNorm[Sums]):
-    kernel, arithmetic = "bn_reduce", staticmethod(formulas.reduce)
+    kernel = "bn_reduce"
     purpose = "the sum and the sum of squares"
     reads: ClassVar = {"sum": "x", "square_sum": "x"}
 
 
 class Update(BatchNorm[Normalized]):
-    kernel, arithmetic = "bn_update", staticmethod(formulas.update)
+    kernel = "bn_update"
     purpose = "x is normalized, scaled and shifted, and the running statistics move towards the batch's"
     reads: ClassVar = {
         "y": "x sum square_sum scale offset",
@@ -221,13 +218,13 @@ class Update(BatchNorm[Normalized]):
 
 
 class UpdateGrad(BatchNorm[Diffs]):
-    kernel, arithmetic = "bn_update_grad", staticmethod(formulas.update_grad)
+    kernel = "bn_update_grad"
     purpose = "the gradients for scale and offset"
     reads: ClassVar = {"diff_scale": "grads x batch_mean batch_variance", "diff_offset": "grads"}
 
 
 class ReduceGrad(BatchNorm[DataArray]):
-    kernel, arithmetic = "bn_reduce_grad", staticmethod(formulas.reduce_grad)
+    kernel = "bn_reduce_grad"
     purpose = "the gradient for x, less the part that normalizing takes out"
     reads: ClassVar = {"y": "grads x diff_scale diff_offset scale batch_mean batch_variance"}
 
@@ -237,7 +234,7 @@ def _batch(seed: int = 0) -> DataArray:
 
 
 def _vector(*values: float) -> DataArray:
-    return DataArray(np.float32(values), dims="c")
+    return DataArray(np.array(values, "float32"), dims="c")
 
 
 def _update_example() -> dict[str, Any]:

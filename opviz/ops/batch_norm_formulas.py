@@ -13,13 +13,13 @@ from opviz.kernels.numpy import batch_norm as definition
 from opviz.ops.formulas import number, series, term
 
 
-def reduce(output: str, v: SimpleNamespace) -> tuple[str, Any]:
+def bn_reduce(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     squared = output == "square_sum"
     terms = series(v.m, lambda i: term(v.x[i]) + "²" * squared) or "the sum of no elements"
     return terms, definition.bn_reduce(v.x.reshape(1, 1, v.m))[squared][0]
 
 
-def update(output: str, v: SimpleNamespace) -> tuple[str, Any]:
+def bn_update(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     squares, mean, variance = (getattr(v, name, v.sum) for name in ("square_sum", "mean", "variance"))
     statistics = definition.statistics(v.m, v.sum, squares, mean, variance, v.factor)
     new_mean, new_variance, batch_mean, batch_variance = statistics
@@ -47,7 +47,7 @@ def update(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     return text, value.astype(np.float32)[0]
 
 
-def update_grad(output: str, v: SimpleNamespace) -> tuple[str, Any]:
+def bn_update_grad(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     grads = v.grads.reshape(1, 1, v.m)
     if output == "diff_offset":
         return series(v.m, lambda i: term(v.grads[i])), definition.bn_reduce(grads)[0][0]
@@ -62,7 +62,7 @@ def update_grad(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     return terms + where, diffs[0][0]
 
 
-def reduce_grad(output: str, v: SimpleNamespace) -> tuple[str, Any]:
+def bn_reduce_grad(output: str, v: SimpleNamespace) -> tuple[str, Any]:
     r = definition.inverse_deviation(v.batch_variance, v.epsilon)
     terms = definition.gradient_terms(v.m, v.diff_scale, v.diff_offset, v.scale, v.batch_variance, v.epsilon)
     gain, shift, slope = (vector.astype(np.float32) for vector in terms)

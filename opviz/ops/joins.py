@@ -5,9 +5,9 @@ import functools
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import xarray
 from xarray import DataArray
@@ -91,7 +91,8 @@ class Split(Semantics[list[DataArray]]):
     def problems(self) -> Iterator[Problem]:
         size = self.x.shape[self.axis]
         if self.count < 1 or size % self.count:
-            message = f"num_split is {self.count} but x has {size} along axis {self.axis} ({self.x.dims[self.axis]!r})"
+            axis = f"axis {self.axis} ({self.x.dims[self.axis]!r})"
+            message = f"num_split is {self.count} but x has {size} along {axis}"
             yield error("num-split", message, f"use {listing(divisors(size, near=self.count))}")
         elif self.count > limits.max_list_length:
             message = f"num_split is {self.count}, past {limits.max_list_length}"
@@ -125,18 +126,23 @@ class Split(Semantics[list[DataArray]]):
         return {f"y[{piece}]": [point(_with(index, self.axis, along))]}
 
 
+class Odd(NamedTuple):
+    name: str
+    feature: Any
+
+
 @dataclass
 class Join(Semantics[DataArray]):
     """What the four joins share. `port` and `output` are the names of the list and the result."""
 
-    parts: list[Any]
+    parts: Sequence[Any]
     given_axis: Axis
     count: int | None
     on_ascend: set[str]
 
     port = "x"
     output = "y"
-    ours = (_EVERY_DTYPE, "`N` left out is the length of the list, and a list of one is accepted.")
+    ours: ClassVar[Sequence[str]] = (_EVERY_DTYPE, "`N` left out is the length of the list, which may be 1.")
 
     @property
     @abstractmethod
@@ -157,11 +163,11 @@ class Join(Semantics[DataArray]):
         if self.count not in (None, len(self.parts)):
             message = f"N is {self.count} but {self.port} has {len(self.parts)} tensors"
             yield error("count", message, f"use {len(self.parts)}, or leave N out")
-        if name := self.odd_one(lambda x: x.dtype.name):
-            message = f"{name[0]} is {name[1]} but {self.port}[0] is {first.dtype.name}"
-            yield error("same-dtype", message, cast_fix(name[0], first.dtype))
-        if name := self.odd_one(lambda x: x.ndim):
-            message = f"{name[0]} has rank {name[1]} but {self.port}[0] has rank {first.ndim}"
+        if odd := self.odd_one(lambda x: x.dtype.name):
+            message = f"{odd.name} is {odd.feature} but {self.port}[0] is {first.dtype.name}"
+            yield error("same-dtype", message, cast_fix(odd.name, first.dtype))
+        if odd := self.odd_one(lambda x: x.ndim):
+            message = f"{odd.name} has rank {odd.feature} but {self.port}[0] has rank {first.ndim}"
             raise refusal("same-rank", message, "reshape them to one rank")
         yield from self.shape_problems()
         if other := next((x.dims for x in self.parts if is_named(x.dims) and x.dims != self.dims), None):
@@ -169,15 +175,15 @@ class Join(Semantics[DataArray]):
             yield warning("labels", message, "transpose or rename them to match")
         yield from _off_device(first, f"{self.port}[0]", self.on_ascend)
 
-    def odd_one(self, feature: Any) -> tuple[str, Any] | None:
-        """The name of the first tensor that differs from the first in `feature`, and its own feature."""
+    def odd_one(self, feature: Callable[..., Any]) -> Odd | None:
+        """The first tensor whose `feature` is not that of the first."""
         expected = feature(self.parts[0])
-        found = ((f"{self.port}[{i}]", feature(x)) for i, x in enumerate(self.parts))
-        return next((pair for pair in found if pair[1] != expected), None)
+        found = (Odd(f"{self.port}[{i}]", feature(x)) for i, x in enumerate(self.parts))
+        return next((odd for odd in found if odd.feature != expected), None)
 
     def same_shape(self) -> Iterator[Problem]:
-        if name := self.odd_one(lambda x: x.shape):
-            message = f"{name[0]} has shape {name[1]} but {self.port}[0] has {self.parts[0].shape}"
+        if odd := self.odd_one(lambda x: x.shape):
+            message = f"{odd.name} has shape {odd.feature} but {self.port}[0] has {self.parts[0].shape}"
             yield error("same-shape", message, "give them one shape, or use ConcatD for unequal lengths")
 
     def coords(self, output: str, spec: Spec) -> Mapping[Hashable, Any]:
@@ -215,9 +221,9 @@ class Concat(Join):
 
     def shape_problems(self) -> Iterator[Problem]:
         for axis in sorted(set(range(len(self.dims))) - {self.axis}):
-            if name := self.odd_one(lambda x, axis=axis: x.shape[axis]):
+            if odd := self.odd_one(lambda x, axis=axis: x.shape[axis]):
                 first = f"{self.port}[0] has {self.parts[0].shape[axis]}"
-                message = f"{name[0]} has {name[1]} along axis {axis} ({self.dims[axis]!r}) but {first}"
+                message = f"{odd.name} has {odd.feature} along axis {axis} ({self.dims[axis]!r}) but {first}"
                 yield error(
                     "same-shape", message, f"let sizes differ only along the joined axis, {self.axis}"
                 )

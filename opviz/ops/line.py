@@ -37,7 +37,7 @@ class Line(Semantics[DataArray]):
     }
     ours = (
         "float32 and float64 round every operation, with no fused multiply-add, as CANN's AI CPU kernel and "
-        "TensorFlow do. The AI Core kernel counts its second half back from `stop`, so its last bits can differ.",
+        "TensorFlow do. The AI Core kernel counts its second half back from `stop`, so its last bits vary.",
         "float16 and bfloat16 compute in float32 and round once. Integers compute in float64 and truncate.",
     )
 

@@ -21,12 +21,12 @@ from opviz.ops.declare import op
 from opviz.ops.formulas import at, element, number, read, series, term
 from opviz.ops.matmul_repairs import repair
 from opviz.ops.matmul_rules import ALLOWED_PERMS, PLAIN, SOCS, SWAPPED, TRANSPOSED, Job, Operand
+from opviz.ops.matmul_words import SIGNED_BIT
 from opviz.ops.regions import point, section
 from opviz.ops.schema import Attribute, Boxes, Input, Semantics, Step
 
 __all__ = ["TransposeBatchMatMul"]
 
-SIGNED_BIT = 46
 _DEVICE_PAYS_FROM = 2**33
 """Multiply-adds. Below this the CPU finishes before a device has started and been fed."""
 
@@ -55,13 +55,13 @@ class BatchMatMul(Semantics[DataArray]):
     ours = (
         "`soc` picks the rule set: `a2` (Atlas A2/A3), `950` (Ascend 950PR/DT), both as of ops-nn in August "
         "2026, or `pr1702` (A2/A3 as of the pull request that added the WeightNz interface).",
-        "The op definition gives the perms no default; these are those of CANN's test reference.",
-        "HF32 keeps 11 fraction bits, but 10 on 950, after the Ascend C manual. NaN and infinity pass unchanged.",
-        "A `scale` word is a bit field, as the API page has it. The op's own test reference uses its numeric value.",
-        "a2 has no kernel branch for NZ with `perm_x2` [0,2,1] or B·K ≥ 65536, and picks the wrong kernel for "
-        "HF32 with `perm_x2` [0,2,1]. Upstream lets these through; we refuse them.",
+        "The op definition gives the perms no default; these are from CANN's test reference.",
+        "HF32 keeps 11 fraction bits, but 10 on 950, after the Ascend C manual. NaN and inf are kept.",
+        "A `scale` word is a bit field, after the API page. The op's test reference takes it as a number.",
+        "a2 has no kernel branch for NZ with `perm_x2` [0,2,1] or B·K ≥ 65536, and picks the wrong kernel "
+        "for HF32 with `perm_x2` [0,2,1]. Upstream lets these through; we refuse them.",
         "A wrong rank, and on pr1702 a perm that is no permutation, are reported at once.",
-        "An `out` of the wrong shape fails upstream in the copy, with the same status; we name it `out-shape`.",
+        "An `out` of the wrong shape fails upstream in the copy, with status 161002; we name it `out-shape`.",
     )
 
     @property
@@ -107,7 +107,7 @@ class BatchMatMul(Semantics[DataArray]):
             if self.job.split > 1
             else "(M, B, N)"
         )
-        return f"B = {b} products of an {m}×{k} (M×K) and a {k}×{n} (K×N) matrix, stored as {stored}."
+        return f"B = {b} matrix products of {m}×{k} (M×K) by {k}×{n} (K×N), stored as {stored}."
 
     def infer(self) -> dict[str, Spec]:
         b, m, n = self._dim("x1", "b"), self._dim("x1", "m"), self._dim("x2", "n")
@@ -224,7 +224,16 @@ def _example() -> dict[str, Any]:
     return {"x1": x1, "x2": x2, "perm_x1": [1, 0, 2]}
 
 
-@op("matmul", front_end="TransposeBatchMatMul", example=_example, status=matmul_rules.status)
+@op(
+    "matmul",
+    front_end="TransposeBatchMatMul",
+    example=_example,
+    status=matmul_rules.status,
+    registration={
+        "aclnn entry points": "aclnnTransposeBatchMatMul and aclnnTransposeBatchMatMulWeightNz",
+        "enable_hf32": "aclnn sets it when cubeMathType is 3",
+    },
+)
 def TransposeBatchMatMul(
     x1: Annotated[TensorLike, Input("(B, M, K) after `perm_x1`.", plain=dtypes.float32, tiled=True)],
     x2: Annotated[

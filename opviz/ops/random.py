@@ -135,16 +135,12 @@ class DropoutMask(Shaped):
             bit = int(definition.keeps(word, prob)[0])
             value |= bit << i % 8
             test = f"u = {number(definition.uniform(word))} {'<' if bit else '≥'} {number(prob)}"
-            lines += [origin] * (i % 4 == 0)
-            lines += [
-                f"  bit {i % 8}, element {i}: {word[0]:08x} gives {test}, so {'1, keep' if bit else '0, drop'}"
-            ]
-        formula = "\n".join(
-            [f"{name} = 0b{value:08b} = {value}, with element {first} in the lowest bit", *lines]
-        )
-        return Step(
-            {"shape": [whole(self.shape.shape)], "prob": [whole(self.prob.shape)]}, formula, np.uint8(value)
-        )
+            if i % 4 == 0:
+                lines.append(origin)
+            lines.append(f"  element {i}: {word[0]:08x} gives {test}, so {'1, keep' if bit else '0, drop'}")
+        opening = f"{name} = 0b{value:08b} = {value}, with element {first} in the lowest bit"
+        sources = {"shape": [whole(self.shape.shape)], "prob": [whole(self.prob.shape)]}
+        return Step(sources, "\n".join([opening, *lines]), np.uint8(value))
 
     def affects(self, source: str, index: Index) -> Boxes:
         return {"y": [whole([-(-self.n // 8)])]}
@@ -187,7 +183,7 @@ class Truncated(Shaped):
                     verdicts.append(f"{number(z)} {'kept' if abs(z) < 2 else 'redrawn, as |z| ≥ 2'}")
             lines += [origin, f"  Box–Muller gives {'; '.join(verdicts)}"]
         value = np.array(kept[place]).astype(self.dtype)[()]
-        opening = f"{element('y', index)} = {number(value)}, value {place} of those that group {group} keeps (|z| < 2)"
+        opening = f"{element('y', index)} = {number(value)}, kept value {place} of group {group}"
         return Step({"shape": [whole(self.shape.shape)]}, "\n".join([opening, *lines]), value)
 
     def affects(self, source: str, index: Index) -> Boxes:
@@ -212,7 +208,7 @@ class Choice(Seeded[Chosen]):
     ours = (
         _SEEDS,
         "The real kernels shuffle with the C++ library's generator, so no stream can match theirs. Here the "
-        "j-th true element gets the key w0 · 2³² + w1 of Philox block j, and rows follow the order of the keys.",
+        "j-th true element gets the key w0 · 2³² + w1 of Philox block j, and rows go in key order.",
     )
 
     @functools.cached_property
@@ -233,7 +229,7 @@ class Choice(Seeded[Chosen]):
             yield error("count", f"count is {self.count}", "use 0 for all true elements, or more")
 
     def summary(self) -> str:
-        return f"the coordinates of {self.count or 'all'} true elements, shuffled; mask tells them from filler rows."
+        return f"the coordinates of {self.count or 'all'} true elements, shuffled; mask marks real rows."
 
     def infer(self) -> dict[str, Spec]:
         y = Spec((self.rows, self.x.ndim), np.dtype("int32"), ("row", "axis"))

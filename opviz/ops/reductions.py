@@ -65,11 +65,11 @@ class Reduction(Semantics[DataArray]):
         "axis-name": "A name in `axes` is a dim of `x`.",
         "axis-range": "Each axis is in [−rank, rank), so rank 0 takes none.",
         "axis-twice": "No axis appears twice, as 1 and −1 would on rank 2.",
-        "ascend-dtype": "A warning: Ascend takes float16, bfloat16 and float32, and in Prod, Min and Max also "
-        "int8, uint8 and int32.",
+        "ascend-dtype": "A warning: Ascend takes float16, bfloat16 and float32, and in Prod, Min and Max "
+        "also int8, uint8 and int32.",
     }
     ours = (
-        "Empty `axes` reduces every axis, as in MindSpore. NumPy's `axis=()` and TensorFlow do nothing instead.",
+        "Empty `axes` reduces every axis, as in MindSpore. NumPy's `axis=()` and TensorFlow do nothing.",
         "Floats are widened, reduced, and rounded once, after the Ascend 950 kernels. So 5000 float16 ones "
         "sum to 5000 along any axis, where NumPy and TensorFlow stop at 2048 along an outer one.",
         "Any NaN in a group makes its result NaN, as in TensorFlow. Integers wrap in their own type.",

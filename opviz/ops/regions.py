@@ -39,7 +39,7 @@ class Region:
         return mask
 
     def __repr__(self) -> str:
-        return "Region" + (" + ".join(map(box_text, self.boxes)) or "(empty)")
+        return "Region" + (" + ".join(map(box_text, self.boxes)) or ("(whole)" if self else "(empty)"))
 
 
 class Regions(dict[str, Region]):
@@ -86,4 +86,4 @@ def slices(box: Box) -> tuple[slice, ...]:
 
 def box_text(box: Box) -> str:
     runs = [str(run.start) if len(run) == 1 else f"{run.start}:{run.stop}" for run in box]
-    return f"[{', '.join(runs) or '()'}]"
+    return f"[{', '.join(runs)}]" if runs else ""

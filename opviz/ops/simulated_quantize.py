@@ -94,7 +94,8 @@ class Simulation(Semantics[DataArray]):
     def summary(self) -> str:
         if not self.kind:
             return "kind 0 (identity) returns data unchanged."
-        return f"kind {self.kind} ({_KINDS[self.kind]}) rounds data to whole steps of dom_scale, within the bounds."
+        kind = f"kind {self.kind} ({_KINDS[self.kind]})"
+        return f"{kind} rounds data to whole steps of dom_scale, within the bounds."
 
     def infer(self) -> dict[str, Spec]:
         return {"y": Spec(self.data.shape, self.data.dtype, self.data.dims, dict(self.data.attrs))}
@@ -121,9 +122,10 @@ class Simulation(Semantics[DataArray]):
             sources = {"data": [point(index)]} | {name: [()] for name in self.scalars}
             value = definition.simulated_quantize(np.array([x]), step, low, high)[0][0]
             code = definition.simulated_quantize(np.array([x / step]), 1, low, high)[0][0]
+            bounds, scale = f"{number(low)}, {number(high)}", term(step)
             formula = (
-                f"{y} = round(clip({number(x)} / {term(step)}, {number(low)}, {number(high)})) · {term(step)}\n"
-                f"= round(clip({number(x / step)})) · {term(step)} = {number(code)} · {term(step)} = {number(value)}"
+                f"{y} = round(clip({number(x)} / {scale}, {bounds})) · {scale}\n"
+                f"= round(clip({number(x / step)})) · {scale} = {number(code)} · {scale} = {number(value)}"
             )
         if self._is_padding(index):
             return Step({"data": []}, f"{y} is padding, and holds {number(value)}", value)
@@ -145,6 +147,7 @@ class Simulation(Semantics[DataArray]):
 
 @op(
     "quantize",
+    front_end="simulated_quantize",
     example=lambda: {
         "data": samples.activations((4, 6), seed=3),
         "dom_scale": 0.25,
@@ -156,8 +159,8 @@ class Simulation(Semantics[DataArray]):
         "Constructor": "relay._quantize.simulated_quantize, with the seven arguments in this order",
         "Attribute node": "SimulatedQuantizeAttrs",
         "Kinds": ", ".join(f"{kind} {name}" for kind, name in enumerate(_KINDS)),
-        "Type relation": "SimulatedQuantizeRel, over five types. It waits until data has a tensor type, rejects "
-        "rank 0, makes the three scalars float32 of rank 0, and gives the output the type of data",
+        "Type relation": "SimulatedQuantizeRel, over five types. It waits until data has a tensor type, "
+        "rejects rank 0, makes the three scalars float32 of rank 0, and gives the output the type of data",
     },
 )
 def SimulatedQuantize(

@@ -28,15 +28,15 @@ def snippet(call: Call, expressions: Mapping[str, str]) -> str:
             continue
         plain = _plain_value(x, declaration.inputs[name].plain) if name not in expressions else None
         if plain is None:
-            lines += _definition(_variable(name), x, expressions.get(name))
-        arguments.append(f"{name}={plain or _variable(name)}")
+            lines += _definition(variable(name), x, expressions.get(name))
+        arguments.append(f"{name}={plain or variable(name)}")
     for name, value in call.attributes.items():
         if literal(value) != literal(declaration.defaults.get(name)):
             arguments.append(f"{name}={literal(value)}")
     if any(isinstance(x, Spec) for x in members(call.inputs).values()):
         lines.append(f"problems = {_applied('ov.call', [literal(call.op), *arguments])}.check()")
     else:
-        results = ", ".join(_variable(name.rstrip("*")) for name in declaration.outputs)
+        results = ", ".join(variable(name.rstrip("*")) for name in declaration.outputs)
         lines.append(f"{results} = {_applied(f'ov.ops.{call.op}', arguments)}")
     body = "\n".join(lines)
     return "import numpy as np\n" * ("np." in body) + f"import opviz as ov\n\n{body}\n"
@@ -57,7 +57,7 @@ def literal(value: Any) -> str:
     return repr(value) if value is None or isinstance(value, int | float) else literal(str(value))
 
 
-def _variable(name: str) -> str:
+def variable(name: str) -> str:
     """A name that does not hide a built-in, as `sum` would."""
     return f"{name}_" if hasattr(builtins, name) else name
 
@@ -92,7 +92,7 @@ def _source(x: Tensor) -> str:
     if isinstance(x, Spec):
         source = _applied("ov.spec", [str(x.shape), *labels])
     else:
-        source = _applied("ov.tensor", [literal(_values(x)) if x.size else f"np.zeros({x.shape})", *labels])
+        source = _applied("ov.tensor", [_nested(_values(x)) if x.size else f"np.zeros({x.shape})", *labels])
     if place:
         settings = place.settings._asdict() | {"origin": place.origin, "dims": place.dims}
         options = [f"{name}={literal(value)}" for name, value in settings.items()]
@@ -120,6 +120,14 @@ def _values(x: Any) -> Any:
     with np.errstate(invalid="ignore"):
         short = (exact if exact.dtype == dtypes.float16 else wide).astype(str).astype(np.float64)
         return np.where(dtypes.narrowed(short, exact.dtype) == exact, short, wide).tolist()
+
+
+def _nested(values: Any) -> str:
+    """Nested lists, with a row on each line where they do not fit on one."""
+    text = literal(values)
+    if len(text) <= _WIDTH - 20 or not isinstance(values[0], list):
+        return text
+    return "[" + ",\n".join(map(_nested, values)).replace("\n", "\n ") + "]"
 
 
 def _applied(function: str, arguments: list[str]) -> str:
