@@ -1,0 +1,43 @@
+# Each target sets up what it needs in .venv, from Python 3.11+ alone.
+PYTHON ?= python3
+CUDA ?= cuda13
+BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+BENCHMARKS := $(filter-out gpu timing,$(basename $(notdir $(wildcard benchmarks/[a-z]*.py))))
+
+.PHONY: lab test lint docs bench test-gpu bench-gpu
+
+lab: .venv/lab.installed
+	$(BIN)/opviz lab $(ARGS)
+
+test: .venv/test.installed
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
+
+bench: .venv/test.installed .venv/torch.installed
+	$(foreach name,$(BENCHMARKS),$(BIN)/python -m benchmarks.$(name) &&) true
+
+test-gpu: .venv/test.installed .venv/$(CUDA).installed
+	$(BIN)/python -m pytest -m gpu --require-gpu $(ARGS)
+
+bench-gpu: .venv/$(CUDA).installed .venv/torch.installed
+	$(BIN)/python -m benchmarks.gpu
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# torch is only a yardstick, so it is no extra.
+.venv/torch.installed: | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet torch==2.13.0
+	touch $@
+
+.venv/%.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,1 @@
+"""The subcommands of `opviz`, one function a file."""
