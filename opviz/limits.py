@@ -25,3 +25,6 @@ max_calibration_steps: int = 40_000
 
 max_drawn_slots: int = 2**48
 """Elements and padding in the picture of a layout. `locate` has no limit."""
+
+max_live_elements: int = 2**25
+"""Elements that the builder makes as you type, in a sample or in a result beyond the size of its inputs."""

@@ -53,7 +53,9 @@ class CallPicture:
         outputs[:1] = [replace(panel, sign="→") for panel in outputs[:1]]
         rows = [inputs + outputs] if len(inputs + outputs) <= 4 else [inputs, outputs]
         left_out = len(self.views) - len(inputs + outputs)
-        return Scene(rows, self.call.op, self.summary() + f" {left_out} more tensors are not drawn." * bool(left_out))
+        return Scene(
+            rows, self.call.op, self.summary() + f" {left_out} more tensors are not drawn." * bool(left_out)
+        )
 
     def summary(self) -> str:
         """What the call does, as a sentence."""
@@ -68,7 +70,9 @@ class CallPicture:
         if self.pointed and self.pointed[0] == name:
             marks.append(view.cursor(self.pointed[1]))
         if (place := placement(view.x)) and view.step == (1, 1):
-            options.setdefault("padding", lambda index: ~place.at(np.ravel_multi_index(index, view.x.shape))[1])
+            options.setdefault(
+                "padding", lambda index: ~place.at(np.ravel_multi_index(index, view.x.shape))[1]
+            )
         return view.panel(marks, **options)
 
     def on_event(self, event: Event) -> None:

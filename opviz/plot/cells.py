@@ -6,9 +6,10 @@ from dataclasses import KW_ONLY, dataclass, replace
 
 import numpy as np
 
+from opviz import dtypes
 from opviz.plot import palette
 from opviz.plot.frames import Frame
-from opviz.plot.lettering import NORMAL, number, text_width
+from opviz.plot.lettering import NORMAL, fitted, text_width
 from opviz.plot.marks import Boxes
 from opviz.plot.pooling import pooled, real
 from opviz.plot.primitives import Image, Primitive, Shape, Text, xy
@@ -39,13 +40,18 @@ class Cells:
     faded: np.ndarray | None = None
     texts: np.ndarray | None = None
     numbers: bool = True
+    seams: Sequence[Shape] = ()
+    """Lines that go over the colours but under the numbers."""
 
     def legend(self) -> list[Key | Ramp]:
-        """The colour bar, and keys for the special cells that there are."""
+        """The colour bar, unless the numbers are sure to show, and keys for any special cells."""
         values, limit = real(self.values), self._limit()
         keys: list[Key | Ramp] = []
-        if self.groups is None and limit and values.dtype != bool:
-            keys.append(Ramp(-limit if (values < 0).any() else 0, limit if (values > 0).any() else 0, self.color))
+        readable = self.numbers and max(values.shape) <= 8
+        if self.groups is None and limit and values.dtype != bool and not readable:
+            keys.append(
+                Ramp(-limit if (values < 0).any() else 0, limit if (values > 0).any() else 0, self.color)
+            )
         if np.isnan(values).any():
             keys.append(Key("NaN", palette.NONFINITE))
         if np.isinf(values).any():
@@ -72,6 +78,7 @@ class Cells:
         if ruled:
             lines = [xy(at, y[[0, -1]]) for at in x] + [xy(x[[0, -1]], at) for at in y]
             yield Shape(np.array(lines), palette.PAPER)
+        yield from self.seams
         yield from text
 
     def _limit(self) -> float:
@@ -120,7 +127,7 @@ class Cells:
         size = min(NORMAL, height - 3, max(10, width / 3.2))
         shown = np.ones(self.values.shape, bool) if self.padding is None else ~self.padding
         if self.texts is None:
-            texts = [_fitted(value, width - 3, size) for value in self.values[shown].tolist()]
+            texts = fitted(dtypes.widened(self.values[shown]), width - 5, size)
         else:
             texts = [str(text) for text in self.texts[shown]]
         if max((text_width(text, size) for text in texts), default=math.inf) > width - 1:
@@ -130,17 +137,6 @@ class Cells:
         faded = np.zeros(len(texts), bool) if self.faded is None else self.faded[shown]
         parts = ((~faded, palette.INK), (faded, palette.MUTED))
         return [Text(x[part], y[part], np.array(texts)[part].tolist(), ink, size=size) for part, ink in parts]
-
-
-def _fitted(value: complex, room: float, size: float) -> str:
-    """The most exact short form that fits, or else the shortest."""
-    if isinstance(value, bool):
-        return "T" if value else "F"
-    forms = [number(value, 3), number(value, 2)]
-    if isinstance(value, float) and 0.005 <= abs(value) < 1000:
-        places = (3, 2) if abs(value) < 0.1 else (2, 1) if abs(value) < 10 else (1, 0)
-        forms = [number(round(value, place), 4) for place in places]
-    return next((form for form in forms if text_width(form, size) <= room), forms[-1])
 
 
 def _runs(mask: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:

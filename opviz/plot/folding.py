@@ -39,7 +39,9 @@ class Side:
             span = box[axis]
             inside &= (index >= span.start) & (index < span.stop) & ((index - span.start) % span.step == 0)
         inside = np.logical_or.reduceat(inside, np.arange(0, len(window), step))
-        return window.start + step * np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(-1, 2)
+        return window.start + step * np.flatnonzero(np.diff(inside, prepend=False, append=False)).reshape(
+            -1, 2
+        )
 
 
 @dataclass(frozen=True)
@@ -76,9 +78,9 @@ class Folding:
         return tuple(by_axis[axis] for axis in sorted(by_axis))
 
     def take(self, array: Any, rows: range, columns: range) -> Any:
-        """That part of the matrix, read where the array is, and without a copy up to rank 2."""
-        if max(len(self.rows.axes), len(self.columns.axes)) <= 1:
-            matrix = array.transpose(self.rows.axes + self.columns.axes).reshape(self.shape)
-            return matrix[rows.start : rows.stop, columns.start : columns.stop]
+        """That part of the matrix, read where the array is, with no copy where strides can give it."""
+        ordered = array.transpose(self.rows.axes + self.columns.axes)
+        if max(len(self.rows.axes), len(self.columns.axes)) <= 1 or ordered.flags.c_contiguous:
+            return ordered.reshape(self.shape)[rows.start : rows.stop, columns.start : columns.stop]
         down, across = np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)
         return array[self.indices(down[:, None], across[None])]

@@ -40,7 +40,7 @@ class Frame:
 
     @property
     def indent(self) -> float:
-        """The room on the left for the y axis. A chart's is steady, so it stays still as its values change."""
+        """The room on the left for the y axis. A chart's is steady, so changing values do not move it."""
         labels = max((text_width(text, SMALL) + 7 for text in self.y_ticks.values()), default=0)
         if labels and not self.panel.grid:
             labels = max(labels, 40)
@@ -155,7 +155,9 @@ def _smallest(panel: Panel) -> Frame:
 
 
 def _taken(row: Sequence[Frame]) -> float:
-    return sum(frame.indent + frame.room + _SIGN * bool(frame.panel.sign) + _GAP for frame in row) - _GAP + _EDGE
+    return (
+        sum(frame.indent + frame.room + _SIGN * bool(frame.panel.sign) + _GAP for frame in row) - _GAP + _EDGE
+    )
 
 
 def _sized(panels: Sequence[Panel], room: float) -> list[Frame]:

@@ -57,7 +57,9 @@ def _ramp(ramp: Ramp, x: float, y: float) -> Iterator[Primitive]:
     limit = max(-ramp.low, ramp.high) or 1.0
     shares = np.linspace(ramp.low / limit, ramp.high / limit, _BAR)[None]
     colors = [ramp.color or palette.POSITIVE, ramp.color or palette.NEGATIVE]
-    yield Image(palette.tinted(colors, (shares < 0).astype(int), abs(shares) ** 0.75), (x, y - 4, x + _BAR, y + 4))
+    yield Image(
+        palette.tinted(colors, (shares < 0).astype(int), abs(shares) ** 0.75), (x, y - 4, x + _BAR, y + 4)
+    )
     yield Text(x + _BAR + 4, y, high, palette.MUTED, align="left")
 
 

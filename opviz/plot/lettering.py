@@ -1,5 +1,6 @@
 """Numbers as short text, and how much room text takes."""
 
+import math
 import unicodedata
 from typing import Any
 
@@ -23,6 +24,39 @@ def number(value: Any, digits: int = 4) -> str:
     for long, short in (("e+0", "e"), ("e+", "e"), ("e-0", "e-"), ("-", "−"), ("nan", "NaN"), ("inf", "∞")):
         text = text.replace(long, short)
     return text
+
+
+def fitted(values: np.ndarray, room: float, size: float) -> list[str]:
+    """Short forms of some values, as exact as `room` pixels allow. Those of a like size share their decimals.
+
+    >>> fitted(np.array([1.5, -0.123, 2]), 40, 12), fitted(np.array([1500, -0.00123]), 40, 12)
+    (['1.50', '−0.12', '2.00'], ['1500', '−1e−3'])
+    """
+    if values.dtype == bool:
+        return ["T" if value else "F" for value in values]
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    if values.dtype.kind == "f" and sizes.size and 0.01 <= sizes.max() < min(100, 20 * np.median(sizes)):
+        most = 2 - math.floor(math.log10(sizes.max()))
+        needed = next((n for n in range(most) if np.allclose(sizes, sizes.round(n), rtol=1e-6, atol=0)), most)
+        for places in range(needed, min(needed, most - 1) - 1, -1):
+            texts = [
+                f"{v:.{places}f}".replace("-", "−") if math.isfinite(v) else number(v)
+                for v in values.tolist()
+            ]
+            if max(text_width(text, size) for text in texts) <= room:
+                return texts
+    return [_fitted(value, room, size) for value in values.tolist()]
+
+
+def _fitted(value: complex, room: float, size: float) -> str:
+    forms = [number(value, 3), number(value, 2)]
+    if isinstance(value, float) and 0 < abs(value) < 0.01:
+        forms.append(
+            number(value, 1) if abs(value) < 1e-4 else f"{value:.0e}".replace("-0", "-").replace("-", "−")
+        )
+    elif isinstance(value, float) and abs(value) < 1:
+        forms.append(number(value, 1))
+    return next((form for form in forms if text_width(form, size) <= room), forms[-1])
 
 
 def text_width(text: str, size: float = NORMAL) -> float:

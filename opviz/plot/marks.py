@@ -61,7 +61,7 @@ class Bars:
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Rectangles (x0, y0, x1, y1), cut to the panel, so an infinite side makes a band. Labels show if they fit."""
+    """Rectangles (x0, y0, x1, y1), cut to the panel: an infinite side makes a band. Labels that fit show."""
 
     boxes: ArrayLike
     color: str = INK
@@ -86,7 +86,9 @@ class Boxes:
 
         size = self.label_size
         fitting = [
-            i for i, label in enumerate(self.labels) if (sizes[i] >= (text_width(label, size) + 4, size + 2)).all()
+            i
+            for i, label in enumerate(self.labels)
+            if (sizes[i] >= (text_width(label, size) + 4, size + 2)).all()
         ]
         places = frame.to_data(centres[fitting])
         labels = [self.labels[i] for i in fitting]
@@ -144,7 +146,14 @@ class Rule:
             dx, dy = -7 if leftward else 7, -8 if self.x is None else 8 + 14 * self.lane
             end_x, end_y = ends[1]
             yield Text(
-                end_x, end_y, self.label, self.color, align="right" if leftward else "left", dx=dx, dy=dy, halo=True
+                end_x,
+                end_y,
+                self.label,
+                self.color,
+                align="right" if leftward else "left",
+                dx=dx,
+                dy=dy,
+                halo=True,
             )
 
 

@@ -127,8 +127,16 @@ def _add(item: Primitive, ax: Axes, transform: Transform) -> list[Any]:
     match item:
         case Text():
             return [ax.text(x, y, line, **style) for x, y, line, style in _texts(item, transform, ax.figure)]
+        case Image(pixels, (x0, y0, x1, y1)) if transform is ax.transData and max(pixels.shape) <= 64:
+            # As shapes, large cells keep exact edges at any resolution.
+            x, y = np.linspace(x0, x1, pixels.shape[1] + 1), np.linspace(y0, y1, pixels.shape[0] + 1)
+            return [ax.pcolormesh(x, y, pixels / 255)]
         case Image(pixels, (x0, y0, x1, y1)) if transform is ax.transData:
-            return [ax.imshow(pixels, extent=(x0, x1, y1, y0), origin="upper", aspect="auto", interpolation="none")]
+            return [
+                ax.imshow(
+                    pixels, extent=(x0, x1, y1, y0), origin="upper", aspect="auto", interpolation="nearest"
+                )
+            ]
         case Image(pixels, (x0, y0, x1, y1)):
             box = TransformedBbox(Bbox([[x0, y1], [x1, y0]]), transform)
             return [ax.add_artist(BboxImage(box, data=pixels, interpolation="nearest"))]
@@ -147,7 +155,9 @@ def _shape(shape: Shape, ax: Axes, transform: Transform) -> Any:
     style["linestyle"] = (0, (4 / shape.width, 3 / shape.width)) if shape.dash and shape.width else "solid"
     if not shape.closed:
         points = np.concatenate([np.vstack([path, [np.nan, np.nan]]) for path in shape.paths])[:-1]
-        return ax.add_line(Line2D(*points.T, color=color, alpha=shape.opacity, solid_capstyle="butt", **style))
+        return ax.add_line(
+            Line2D(*points.T, color=color, alpha=shape.opacity, solid_capstyle="butt", **style)
+        )
     polygons = PolyCollection(list(shape.paths), facecolor=to_rgba(color, shape.fill), **style)
     polygons.set(edgecolor=to_rgba(color, 0.6 if shape.hatch else shape.opacity))
     if shape.hatch:

@@ -23,9 +23,9 @@ def annotations(frame: Frame) -> Iterator[Primitive]:
     if panel.sign:
         yield Text(-frame.indent - 24, min(frame.height / 2, 60), panel.sign, MUTED, size=20)
     if not isinstance(panel.x.label, str):
-        yield from _words(panel.x.label, frame.width / 2, _x_label_place(frame), upward=False)
+        yield from _words(panel.x.label, frame.width / 2, _x_label_place(frame), along_y=False)
     if not isinstance(panel.y.label, str):
-        yield from _words(panel.y.label, 6 - frame.indent, frame.height / 2, upward=True)
+        yield from _words(panel.y.label, 6 - frame.indent, frame.height / 2, along_y=True)
     yield from legends.draw(panel.legend, frame.room, frame.height + frame.x_depth * (not panel.grid))
 
 
@@ -50,11 +50,16 @@ def _x_label_place(frame: Frame) -> float:
     return 8 - frame.x_depth if frame.panel.grid else frame.height + frame.x_depth - 6
 
 
-def _words(words: Words, x: float, y: float, *, upward: bool) -> Iterator[Text]:
+def _words(words: Words, x: float, y: float, *, along_y: bool) -> Iterator[Text]:
     texts = [shortened(text, 110, NORMAL) for text, _ in words]
     widths = [text_width(text, NORMAL) * 1.07 + 7 for text in texts]
+    if along_y and max(widths, default=0) < 24:
+        # Letters stand upright, one under another: on its side, an n reads as a c.
+        for line, (text, color) in enumerate(words):
+            yield Text(x, y + LINE * (line - (len(words) - 1) / 2), text, color, size=NORMAL, bold=True)
+        return
     along = -sum(widths) / 2
     for text, (_, color), width in zip(texts, words, widths, strict=True):
         middle, along = along + width / 2, along + width
-        place = (x, y - middle) if upward else (x + middle, y)
-        yield Text(*place, text, color, size=NORMAL, bold=True, upward=upward)
+        place = (x, y - middle) if along_y else (x + middle, y)
+        yield Text(*place, text, color, size=NORMAL, bold=True, upward=along_y)

@@ -1,4 +1,4 @@
-"""A window on a tensor of any rank: numbers when it is small, and an overview to zoom into when it is large."""
+"""A window on a tensor of any rank: numbers when it is small, and else an overview to zoom into."""
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -65,7 +65,9 @@ class TensorView:
         if ends == self.window:
             return
         shape = self.folding.shape
-        spans = [range(length)[slice(*pair)] for length, pair in zip(shape, ends or [[None]] * 2, strict=False)]
+        spans = [
+            range(length)[slice(*pair)] for length, pair in zip(shape, ends or [[None]] * 2, strict=False)
+        ]
         if len(spans) != 2 or not all(spans):
             raise refusal("window", f"window is {ends}", f"use a part of {tuple((0, n) for n in shape)}")
         self.rows, self.columns = spans
@@ -81,12 +83,19 @@ class TensorView:
     def evaluate(self, function: ByIndex) -> np.ndarray:
         """The function's value for each cell of the picture, at the first element that the cell covers."""
         rows, columns = map(np.array, (self.rows[:: self.step[0]], self.columns[:: self.step[1]]))
-        return np.broadcast_to(function(self.folding.indices(rows[:, None], columns)), (len(rows), len(columns)))
+        return np.broadcast_to(
+            function(self.folding.indices(rows[:, None], columns)), (len(rows), len(columns))
+        )
 
     def index_at(self, event: Event) -> Index | None:
         """The element under an event in this view's panel. In an overview, the one whose value is shown."""
         row, column = event.cell
-        if event.panel != self.name or event.kind == "leave" or row not in self.rows or column not in self.columns:
+        if (
+            event.panel != self.name
+            or event.kind == "leave"
+            or row not in self.rows
+            or column not in self.columns
+        ):
             return None
         if self.step != (1, 1) and not isinstance(self.x, Spec):
             rows, columns = _block(self.rows, row, self.step[0]), _block(self.columns, column, self.step[1])
@@ -153,23 +162,31 @@ class TensorView:
         cells: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> Panel:
-        """The window, under `marks`. The three functions and `cells` go to `Cells`, and `options` to `Panel`."""
+        """The window, under `marks`. The functions and `cells` go to `Cells`, and `options` to `Panel`."""
         heading = {"title": self.name, "note": f"{self.x.dtype.name} {tuple(self.x.shape)}", "grid": True}
         if not self.x.size:
             nothing = [Boxes([0, 0, 3, 1], palette.FAINT), Text(1.5, 0.5, "no elements", palette.MUTED)]
-            return Panel(self.name, Axis(0, 3, ticks={}), Axis(1, 0, ticks={}), nothing, **(heading | options))
+            return Panel(
+                self.name, Axis(0, 3, ticks={}), Axis(1, 0, ticks={}), nothing, **(heading | options)
+            )
 
         functions = {"groups": groups, "padding": padding, "faded": faded}
         style = {name: self.evaluate(function) for name, function in functions.items() if function}
         style |= {"numbers": self.step == (1, 1) and not isinstance(self.x, Spec), **(cells or {})}
-        grid = Cells(self.values(), origin=(self.rows.start, self.columns.start), step=self.step, **style)
+        grid = Cells(
+            self.values(),
+            origin=(self.rows.start, self.columns.start),
+            step=self.step,
+            seams=[*self._gaps()],
+            **style,
+        )
         peak, keys = self._peak()
         heading |= {"legend": grid.legend() + keys, "zoomable": self.zoomable}
         if self.step != (1, 1) and not isinstance(self.x, Spec):
             heading["note"] = f"{heading['note']} · largest of each {self.step[0]}×{self.step[1]}"
         x = Axis(self.columns.start, self.columns.stop, **self._lettering(self.folding.columns, self.columns))
         y = Axis(self.rows.stop, self.rows.start, **self._lettering(self.folding.rows, self.rows))
-        return Panel(self.name, x, y, [grid, *self._gaps(), *peak, *marks], **(heading | options))
+        return Panel(self.name, x, y, [grid, *peak, *marks], **(heading | options))
 
     def _fetch(self) -> np.ndarray:
         if isinstance(self.x, Spec):
@@ -177,7 +194,9 @@ class TensorView:
         data = self.x.data
         if self.step == (1, 1):
             return to_host(dtypes.widened(self.folding.take(data, self.rows, self.columns)))
-        return pooled(lambda band: self.folding.take(data, self.rows[band], self.columns), len(self.rows), self.step)
+        return pooled(
+            lambda band: self.folding.take(data, self.rows[band], self.columns), len(self.rows), self.step
+        )
 
     def _moved(self, window: range, length: int, anchor: float, shift: float) -> range:
         """The window at the present zoom, with `anchor` staying where it is on the screen."""
@@ -192,21 +211,29 @@ class TensorView:
         if sizes.size < 4096 or sizes.max() <= 2 * np.quantile(sizes, 0.999):
             return [], []
         row, column = np.unravel_index(sizes.argmax(), sizes.shape)
-        x, y = self.columns.start + (column + 0.5) * self.step[1], self.rows.start + (row + 0.5) * self.step[0]
+        x, y = (
+            self.columns.start + (column + 0.5) * self.step[1],
+            self.rows.start + (row + 0.5) * self.step[0],
+        )
         ring = Points(min(x, self.columns.stop), min(y, self.rows.stop), palette.INK, size=13, hollow=True)
         return [ring], [Key("largest", palette.INK, "ring")]
 
-    def _gaps(self) -> Iterable[Mark]:
+    def _gaps(self) -> Iterable[Shape]:
         """Strips of bare page between the blocks of the outer axes, wider for each level further out."""
         rows, columns = self.rows, self.columns
-        for side, window, across in ((self.folding.rows, rows, columns), (self.folding.columns, columns, rows)):
+        for side, window, across in (
+            (self.folding.rows, rows, columns),
+            (self.folding.columns, columns, rows),
+        ):
             for level in range(1, len(side.axes)):
                 block = math.prod(side.sizes[-level:])
                 places = range((window.start // block + 1) * block, window.stop, block)
                 if len(places) <= 24:
                     lines = np.array([xy(at, [across.start, across.stop]) for at in places]).reshape(-1, 2, 2)
                     width = 2 + 3 * level if len(window) <= 40 else 1.5 * level
-                    yield Shape(lines[..., ::-1] if side is self.folding.rows else lines, palette.PAPER, width=width)
+                    yield Shape(
+                        lines[..., ::-1] if side is self.folding.rows else lines, palette.PAPER, width=width
+                    )
 
     def _lettering(self, side: Side, window: range) -> dict[str, Any]:
         """An axis's label and ticks. Where several dims share it, the ticks count the outer ones."""
@@ -219,7 +246,9 @@ class TensorView:
         ticks = {}
         for count in round_indices(window.start // block, math.ceil(window.stop / block), 32):
             index = [str(i) for i in side.indices(count * block).values()]
-            outer = f"{dims[0]}={index[0]}" if len(dims) == 2 and len(str(dims[0])) < 4 else ",".join(index[:-1])
+            outer = (
+                f"{dims[0]}={index[0]}" if len(dims) == 2 and len(str(dims[0])) < 4 else ",".join(index[:-1])
+            )
             ticks[(count + 0.5) * block] = outer if block == inner else ",".join(index)
         return {"label": label, "ticks": ticks}
 

@@ -41,10 +41,19 @@ def _round_values(low: float, high: float, count: float, log: bool) -> dict[floa
         powers = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
         leads = (1, 2, 5) if len(powers) < 4 else (1,)
         places = [float(f"{lead}e{power}") for power in powers for lead in leads]
-        return {at: number(at, 1) if at < 1e5 else f"{at:.0e}".replace("+0", "").replace("+", "") for at in places}
+        return {at: number(at) if 1e-3 <= at < 1e4 else _in_powers(at, 0) for at in places}
     rough = (high - low) / max(count, 2)
     unit = 10.0 ** math.floor(math.log10(rough))
     step = unit * next(lead for lead in (1, 2, 5, 10) if lead * unit >= 0.8 * rough)
     digits = min(math.ceil(math.log10(max(-low, high) / step)) + 2, 12)
     multiples = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
-    return {min(max(i * step, low), high): number(i * step, digits) for i in multiples}
+    write = _in_powers if step >= 1e4 and digits < 5 else number
+    return {min(max(i * step, low), high): write(i * step, digits) for i in multiples}
+
+
+def _in_powers(value: float, digits: int) -> str:
+    return (
+        np.format_float_scientific(value, digits, trim="-", exp_digits=1).replace("+", "").replace("-", "−")
+        if value
+        else "0"
+    )

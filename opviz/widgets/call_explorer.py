@@ -16,7 +16,9 @@ from opviz.widgets import markup
 from opviz.widgets.call_sections import SECTIONS
 from opviz.widgets.explorer import Explorer
 
-_HINT = "Point at an output to see what made it, or at an input to see what it affects. Click to keep it marked."
+_HINT = (
+    "Point at an output to see what made it, or at an input to see what it affects. Click to keep it marked."
+)
 
 
 class CallExplorer(Explorer):
@@ -41,7 +43,7 @@ class CallExplorer(Explorer):
 
     def scene(self) -> Scene:
         if self.picture is None or self.picture.call is not self.call:
-            self._take(self.draw(self.call))
+            self.take(self.draw(self.call))
         return self.picture.scene()
 
     def draw(self, call: Call) -> CallPicture:
@@ -60,10 +62,14 @@ class CallExplorer(Explorer):
         return self.picture.readout() or [markup.hint(_HINT)] * self.picture.ran
 
     def code(self) -> str:
-        self._source = self._source or source_of(self.call)
+        self._source = self._source or self.source()
         return self._source
 
-    def _take(self, picture: CallPicture) -> None:
+    def source(self) -> str:
+        """The code, which is asked for once for each call."""
+        return source_of(self.call)
+
+    def take(self, picture: CallPicture) -> None:
         self._problems.value = markup.joined(map(_notice, picture.problems))
         for title, fold in self._folds.items():
             fold.children[0].value = text = SECTIONS[title](picture.call) or ""

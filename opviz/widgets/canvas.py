@@ -78,7 +78,11 @@ class Canvas(anywidget.AnyWidget):
             else:
                 cursor -= shift
         self._cursors[panel.name] = cursor
-        dx, dy = (frame.to_data(size / 2 - by * size) - frame.to_data(size / 2)).tolist() if kind == "pan" else (0, 0)
+        dx, dy = (
+            (frame.to_data(size / 2 - by * size) - frame.to_data(size / 2)).tolist()
+            if kind == "pan"
+            else (0, 0)
+        )
         details = {name: gesture[name] for name in ("handle", "factor") if name in gesture}
         return [*events, Event(kind, panel.name, *cursor.tolist(), dx=dx, dy=dy, **details)]
 

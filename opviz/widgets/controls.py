@@ -13,7 +13,11 @@ def row(*controls: ipywidgets.Widget) -> ipywidgets.HBox:
 
 def discard(widget: ipywidgets.Widget) -> None:
     """Close a widget and all that it holds. ipywidgets keeps each one alive until it is closed."""
-    parts = [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]
+    parts = [
+        *getattr(widget, "children", ()),
+        getattr(widget, "layout", None),
+        getattr(widget, "style", None),
+    ]
     widget.close()
     for part in parts:
         if isinstance(part, ipywidgets.Widget):
@@ -35,4 +39,8 @@ def as_shown(control: ipywidgets.Widget, value: Any) -> Any:
 
 def _nearest_step(slider: Any, place: float) -> float:
     place = min(slider.max, max(slider.min, place))
-    return round(slider.min + round((place - slider.min) / slider.step) * slider.step, 12) if slider.step else place
+    return (
+        round(slider.min + round((place - slider.min) / slider.step) * slider.step, 12)
+        if slider.step
+        else place
+    )

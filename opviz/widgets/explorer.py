@@ -1,4 +1,4 @@
-"""What every widget shares: controls over a canvas, a read-out, the code, errors, and a still for the file."""
+"""What every widget shares: controls over a canvas, a read-out, the code, errors and a still."""
 
 import os
 import threading
@@ -153,7 +153,14 @@ class Explorer(ipywidgets.VBox):
             if self._displayed and (shell := get_ipython()):
                 shell.events.unregister("post_run_cell", self._after_cell)
             self.unobserve_all()
-            for widget in (*self.children, self.canvas, self._message, self._readout, self._code, self.layout):
+            for widget in (
+                *self.children,
+                self.canvas,
+                self._message,
+                self._readout,
+                self._code,
+                self.layout,
+            ):
                 discard(widget)
             super().close()
             for name in self.traits().keys() - Explorer.class_trait_names():
@@ -179,7 +186,9 @@ class Explorer(ipywidgets.VBox):
     def _assign(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             if name not in self._state_names:
-                raise TypeError(f"{type(self).__name__} has no {name!r}; it has {', '.join(self._state_names)}.")
+                raise TypeError(
+                    f"{type(self).__name__} has no {name!r}; it has {', '.join(self._state_names)}."
+                )
             setattr(self, name, value)
 
     def _state(self) -> dict[str, Any]:

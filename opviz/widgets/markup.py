@@ -1,25 +1,10 @@
 """The HTML inside widgets. Whatever is passed in stays text."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from html import escape
+from collections.abc import Mapping
 
+from opviz.markup import Html, joined, table, tag
 
-class Html(str):
-    """Markup that was made here, and so needs no more escaping."""
-
-
-def tag(name: str, *content: object, css: str = "") -> Html:
-    """An element around text or other elements.
-
-    >>> tag("p", "<b>", tag("i", 1))
-    '<p>&lt;b&gt;<i>1</i></p>'
-    """
-    opening = f'{name} class="{escape(css)}"' if css else name
-    return Html(f"<{opening}>{joined(content)}</{name}>")
-
-
-def joined(parts: Iterable[object]) -> Html:
-    return Html("".join(part if isinstance(part, Html) else escape(str(part)) for part in parts))
+__all__ = ["Html", "facts", "hint", "joined", "notice", "table", "tag"]
 
 
 def facts(figures: Mapping[str, object]) -> Html:
@@ -35,11 +20,3 @@ def hint(text: str) -> Html:
 def notice(text: object, level: str = "error") -> Html:
     """A message in a red box, or in a yellow one if `level` is "warning"."""
     return tag("div", text, css=f"opviz-{level}")
-
-
-def table(header: Sequence[object], rows: Iterable[Sequence[object]], marked: int | None = None) -> Html:
-    lines = [
-        tag("tr", *(tag("td", cell) for cell in row), css="opviz-marked" * (number == marked))
-        for number, row in enumerate(rows)
-    ]
-    return tag("table", tag("tr", *(tag("th", cell) for cell in header)), *lines, css="opviz-table")

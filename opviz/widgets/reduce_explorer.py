@@ -35,7 +35,12 @@ class ReduceExplorer(CallExplorer):
     call = traitlets.Instance(Call, read_only=True)
 
     def __init__(
-        self, x: TensorLike = None, axes: Axes | None = None, keep_dims: bool = False, *, op: str | None = None
+        self,
+        x: TensorLike = None,
+        axes: Axes | None = None,
+        keep_dims: bool = False,
+        *,
+        op: str | None = None,
     ) -> None:
         self._preamble = "x = ov.samples.ramp((2, 3, 4))\n" if x is None else ""
         self.x = samples.ramp((2, 3, 4)) if x is None else labels.tensor(x)
@@ -96,6 +101,10 @@ def _suited(x: DataArray, op: str) -> tuple[DataArray, str]:
     """x in a type that the op takes, and the expression for that."""
     if op in ("ReduceAnyD", "ReduceAllD"):
         return (x, "x") if x.dtype == bool else (x.copy(deep=False, data=dtypes.widened(x.data) > 0), "x > 0")
-    if x.dtype in dtypes.FLOATS or (x.dtype in dtypes.INTEGERS and op != "ReduceMeanD") or x.dtype.kind == "c":
+    if (
+        x.dtype in dtypes.FLOATS
+        or (x.dtype in dtypes.INTEGERS and op != "ReduceMeanD")
+        or x.dtype.kind == "c"
+    ):
         return x, "x"
     return labels.tensor(x, dtype="float32"), 'ov.tensor(x, dtype="float32")'

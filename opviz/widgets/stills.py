@@ -13,7 +13,7 @@ from opviz.plot.scenes import Scene
 
 
 class Still:
-    """A second output under a widget. The widget's canvas hides it, so it shows just when the widget cannot."""
+    """A second output under a widget. The canvas hides it, so it shows just when the widget cannot."""
 
     def __init__(self) -> None:
         self.css_class = f"opviz-still-{secrets.token_hex(6)}"
@@ -34,6 +34,7 @@ class Still:
         picture.convert("RGB").quantize(method=PIL.Image.Quantize.FASTOCTREE).save(buffer, "png")
         png, width = base64.b64encode(buffer.getvalue()).decode(), picture.width // 2
         text = scene.title or ", ".join(panel.title or name for name, panel in scene.panels.items())
-        html = f'<img class="{self.css_class}" width="{width}" alt="{escape(text)}" src="data:image/png;base64,{png}">'
+        source = f"data:image/png;base64,{png}"
+        html = f'<img class="{self.css_class}" width="{width}" alt="{escape(text)}" src="{source}">'
         bundle = {"text/html": html, "image/png": png, "text/plain": f"<picture: {text}>"}
         return {"obj": bundle, "raw": True, "metadata": {"image/png": {"width": width}}}

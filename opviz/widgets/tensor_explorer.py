@@ -15,7 +15,9 @@ from opviz.widgets import markup
 from opviz.widgets.explorer import Explorer
 from opviz.widgets.typed import items
 
-_ZOOM_HINT = "Click the picture, then scroll or press + and − to zoom. Drag to pan; double-click to see it all."
+_ZOOM_HINT = (
+    "Click the picture, then scroll or press + and − to zoom. Drag to pan; double-click to see it all."
+)
 
 
 class TensorExplorer(Explorer):
@@ -48,7 +50,9 @@ class TensorExplorer(Explorer):
             self.pointed = self.view.index_at(event)
 
     def readout(self) -> Sequence[str]:
-        where = markup.hint("Point at an element.") if self.pointed is None else self.view.describe(self.pointed)
+        where = (
+            markup.hint("Point at an element.") if self.pointed is None else self.view.describe(self.pointed)
+        )
         return [where, *[markup.hint(_ZOOM_HINT)] * self.view.zoomable]
 
     def code(self) -> str:

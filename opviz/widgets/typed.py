@@ -8,7 +8,7 @@ import numpy as np
 
 from opviz import dtypes, limits
 from opviz.errors import refusal
-from opviz.labels import to_host
+from opviz.labels import tensor, to_host
 
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,\[\]()]+)""")
 _TOKEN = re.compile(r"[\[\];]|[^\s,\[\];]+")
@@ -67,11 +67,22 @@ def values(text: str) -> Any:
     return whole[0] if len(whole) == 1 and len(open_lists[0]) == 1 else whole
 
 
+def exactly(x: Any, dims: Any = None, dtype: Any = None) -> Any:
+    """Typed values as a tensor of `dtype`, which must be able to hold them: 1.5 is never cut to 1."""
+    with np.errstate(all="ignore"):
+        cast = tensor(x, dims, dtype or ("float32" if x.dtype.kind == "f" else None))
+    if cast.dtype.kind != "c" and not dtypes.is_float(cast.dtype):
+        lost = x.data[dtypes.widened(cast.data) != x.data]
+        if lost.size:
+            raise refusal("dtype", f"{cast.dtype.name} cannot hold {lost[0]}", "choose another dtype")
+    return cast
+
+
 def values_text(array: Any) -> str:
     """The text that `values` reads as this array, to float32's precision or better."""
     array = dtypes.widened(to_host(array))
     shortest = array.astype(str).astype(float) if array.dtype == np.float32 else array
-    return re.sub(r"\.0\b", "", str(shortest.tolist())) if array.dtype.kind != "c" else str(array.tolist())
+    return re.sub(r"\.0\b|[()]", "", str(shortest.tolist()))
 
 
 def _nested(rows: list[list[Any]]) -> list[Any]:
@@ -82,7 +93,7 @@ def _number(word: str, otherwise: Any) -> Any:
     word = word.replace("−", "-")
     if word.lower() in ("true", "false"):
         return word.lower() == "true"
-    for kind in (int, float):
+    for kind in (int, float, complex) if word[-2:-1].isdigit() else (int, float):
         try:
             return kind(word)
         except ValueError:
@@ -93,5 +104,7 @@ def _number(word: str, otherwise: Any) -> Any:
 def _checked(text: str) -> str:
     if len(text) > limits.max_text_length:
         message = f"the text has {len(text):,} characters, past {limits.max_text_length:,}"
-        raise refusal("text-limit", message, "pass the tensor as a variable, or raise ov.limits.max_text_length")
+        raise refusal(
+            "text-limit", message, "pass the tensor as a variable, or raise ov.limits.max_text_length"
+        )
     return text

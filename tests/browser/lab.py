@@ -51,7 +51,9 @@ def jupyterlab(folder):
         server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
     try:
         with sync_playwright() as playwright:
-            browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS)
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), args=CHROMIUM_FLAGS
+            )
             while not _listening(port):
                 assert server.poll() is None, (folder / "server.log").read_text()
                 time.sleep(0.1)
@@ -135,7 +137,8 @@ class Notebook:
         """The value of a Python expression in the kernel, by way of JSON."""
         reply = self.page.evaluate(
             f"""async value => (await {CONTEXT}.session.kernel.requestExecute(
-                {{code: "", silent: true, user_expressions: {{value}}}}).done).content.user_expressions.value""",
+                {{code: "", silent: true, user_expressions: {{value}}}}
+            ).done).content.user_expressions.value""",
             f"__import__('json').dumps({expression}, default=lambda x: x.tolist()).encode().hex()",
         )
         assert reply["status"] == "ok", reply["evalue"]

@@ -1,0 +1,80 @@
+"""A form for any op, made from its declaration."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import ipywidgets
+
+from opviz import dtypes
+from opviz.ops.calls import Call
+from opviz.ops.schema import Attribute
+from opviz.widgets import typed
+from opviz.widgets.controls import row
+from opviz.widgets.input_fields import Argument, InputField
+
+_PROMPTS = {"axis": "name or number", "axes": "names or numbers", "ints": "numbers"}
+
+
+class Form(ipywidgets.VBox):
+    """Opens on a call's arguments. Each edit calls `edit`, with a step to take before `call` is asked for."""
+
+    def __init__(self, call: Call, expressions: Mapping[str, str], edit: Callable[..., None]) -> None:
+        self.declaration = declaration = call.declaration
+        self.inputs = {
+            name: InputField(
+                name,
+                port,
+                Argument(call.inputs.get(name), expressions.get(name)),
+                name in declaration.defaults,
+                edit,
+            )
+            for name, port in declaration.inputs.items()
+        }
+        self.attributes = {
+            name: _control(name, port, call.attributes.get(name), declaration.defaults)
+            for name, port in declaration.attributes.items()
+        }
+        for control in self.attributes.values():
+            control.observe(lambda change: edit(), "value")
+        super().__init__([*self.inputs.values(), row(*self.attributes.values())], _dom_classes=["opviz-form"])
+
+    def call(self) -> Call:
+        inputs = {name: field.argument.value for name, field in self.inputs.items()}
+        ports = self.declaration.attributes
+        attributes = {name: _value(ports[name], control) for name, control in self.attributes.items()}
+        return Call(self.declaration.name, **inputs, **attributes)
+
+    def expressions(self) -> dict[str, str]:
+        """Python for the inputs that have some."""
+        return {
+            name: field.argument.expression
+            for name, field in self.inputs.items()
+            if field.argument.expression
+        }
+
+
+def _control(name: str, port: Attribute, value: Any, defaults: Mapping[str, Any]) -> ipywidgets.Widget:
+    default, labelled = defaults.get(name), {"description": name, "tooltip": port.doc}
+    if port.kind == "bool" and default is not None:
+        return ipywidgets.Checkbox(bool(value), indent=False, **labelled)
+    if choices := port.choices or {"bool": (True, False), "dtype": dtypes.BY_NAME}.get(port.kind):
+        unset = [("default" if name in defaults else "choose", None)] * (default is None or value is None)
+        options = unset + [(str(choice), choice) for choice in choices]
+        return ipywidgets.Dropdown(options=options, value=value, **labelled)
+    return ipywidgets.Combobox(
+        value=typed.items_text(value),
+        options=[typed.items_text(usual) for usual in port.usual],
+        placeholder=typed.items_text(default) or _PROMPTS.get(port.kind, "default" * (name in defaults)),
+        _dom_classes=["opviz-short"] * (port.kind in ("int", "float", "ints")),
+        **labelled,
+    )
+
+
+def _value(port: Attribute, control: ipywidgets.Widget) -> Any:
+    """What the control holds, or None for the default. Whether that suits the op is for the call to say."""
+    if not isinstance(control, ipywidgets.Combobox):
+        return control.value
+    given = typed.items(control.value)
+    if not given:
+        return None
+    return given[0] if len(given) == 1 and port.kind not in ("ints", "axes") else given
