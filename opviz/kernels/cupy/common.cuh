@@ -89,7 +89,7 @@ __device__ Pack<T, W> load(const T* array, i64 i) {
 
 template <int W, class T>
 __device__ void store(T* array, i64 i, Pack<T, W> pack) {
-  *reinterpret_cast<Pack<T, W>*>(array + i) = pack;
+  *static_cast<Pack<T, W>*>(__builtin_assume_aligned(array + i, alignof(Pack<T, W>))) = pack;
 }
 
 template <int W, class T>

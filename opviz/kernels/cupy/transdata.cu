@@ -1,10 +1,11 @@
-// Each thread moves one pack of the tiled tensor. The pack's elements may lie apart in the plain tensor, and
+// Each thread moves TURNS packs of the tiled tensor. A pack's elements may lie apart in the plain tensor, and
 // its last few, or all of them, may be padding.
 #include "common.cuh"
 
 // The factors of the tiling as nested loops, the fastest first. One turn of the first loop is one pack.
+// A thread stands for one turn of each loop but the last, of which it takes every `leap`-th turn.
 struct Walk {
-  i64 packs;
+  i64 threads, leap;
   i64 gap;        // in the plain tensor, between two elements of a pack
   i64 limits[4];  // the true sizes of the pack's own axis and of the other padded axes
   i32 n_sizes;
@@ -16,19 +17,32 @@ struct Walk {
 struct Place {
   i64 plain, tiled;
   i64 real;  // how many elements, from the pack's first on, are not padding
+  bool exists;
 };
 
-__device__ inline Place place_of(const Walk& walk, i64 pack) {
+template <int TURNS>
+__device__ Pack<Place, TURNS> places_of(const Walk& walk, i64 thread) {
   i64 plain = 0, tiled = 0, room[4];
   UNROLLED(axis, 4) room[axis] = walk.limits[axis];
-  for (int loop = 0; loop < walk.n_sizes; loop++) {
-    i64 turn = pack % walk.sizes[loop];
-    pack /= walk.sizes[loop];
-    plain += turn * walk.plain_strides[loop];
-    tiled += turn * walk.tiled_strides[loop];
-    UNROLLED(axis, 4) room[axis] -= axis == walk.axes[loop] ? turn * walk.weights[loop] : 0;
+  auto turn = [&](int loop, i64 turns) {
+    plain += turns * walk.plain_strides[loop];
+    tiled += turns * walk.tiled_strides[loop];
+    i64 advance = turns * walk.weights[loop];
+    UNROLLED(axis, 4) room[axis] -= axis == walk.axes[loop] ? advance : 0;
+  };
+  int last = walk.n_sizes - 1;
+  for (int loop = 0; loop < last; loop++) {
+    i64 slower = thread / walk.sizes[loop];
+    turn(loop, thread - slower * walk.sizes[loop]);
+    thread = slower;
   }
-  return {plain, tiled, room[1] > 0 && room[2] > 0 && room[3] > 0 ? room[0] : 0};
+  Pack<Place, TURNS> places;
+  UNROLLED(k, TURNS) {
+    turn(last, k ? walk.leap : thread);
+    bool exists = thread + k * walk.leap < walk.sizes[last];
+    places[k] = {plain, tiled, exists && room[1] > 0 && room[2] > 0 && room[3] > 0 ? room[0] : 0, exists};
+  }
+  return places;
 }
 
 template <int W, class T>
@@ -36,31 +50,36 @@ __device__ bool is_one_access(const T* first, i64 gap, i64 real) {
   return gap == 1 && real >= W && reinterpret_cast<u64>(first) % sizeof(Pack<T, W>) == 0;
 }
 
-template <class T, int W>
+template <class T, int W, int TURNS>
 __global__ void tile(const void* x, void* y, Walk walk) {
-  GRID_STRIDE(i, walk.packs) {
-    Place place = place_of(walk, i);
-    const T* plain = static_cast<const T*>(x) + place.plain;
-    Pack<T, W> pack;
-    if (is_one_access<W>(plain, walk.gap, place.real)) {
-      pack = load<W>(plain, 0);
-    } else {
-      UNROLLED(slot, W) pack[slot] = slot < place.real ? plain[slot * walk.gap] : T{};
+  GRID_STRIDE(thread, walk.threads) {
+    auto places = places_of<TURNS>(walk, thread);
+    Pack<T, W> packs[TURNS];
+    UNROLLED(k, TURNS) {
+      const T* plain = static_cast<const T*>(x) + places[k].plain;
+      if (is_one_access<W>(plain, walk.gap, places[k].real)) {
+        packs[k] = load<W>(plain, 0);
+      } else {
+        UNROLLED(slot, W) packs[k][slot] = slot < places[k].real ? plain[slot * walk.gap] : T{};
+      }
     }
-    store(static_cast<T*>(y), place.tiled, pack);
+    UNROLLED(k, TURNS) if (places[k].exists) store(static_cast<T*>(y), places[k].tiled, packs[k]);
   }
 }
 
-template <class T, int W>
+template <class T, int W, int TURNS>
 __global__ void untile(const void* x, void* y, Walk walk) {
-  GRID_STRIDE(i, walk.packs) {
-    Place place = place_of(walk, i);
-    T* plain = static_cast<T*>(y) + place.plain;
-    Pack<T, W> pack = load<W>(static_cast<const T*>(x), place.tiled);
-    if (is_one_access<W>(plain, walk.gap, place.real)) {
-      store(plain, 0, pack);
-    } else {
-      UNROLLED(slot, W) if (slot < place.real) plain[slot * walk.gap] = pack[slot];
+  GRID_STRIDE(thread, walk.threads) {
+    auto places = places_of<TURNS>(walk, thread);
+    Pack<T, W> packs[TURNS];
+    UNROLLED(k, TURNS) if (places[k].exists) packs[k] = load<W>(static_cast<const T*>(x), places[k].tiled);
+    UNROLLED(k, TURNS) {
+      T* plain = static_cast<T*>(y) + places[k].plain;
+      if (is_one_access<W>(plain, walk.gap, places[k].real)) {
+        store(plain, 0, packs[k]);
+      } else {
+        UNROLLED(slot, W) if (slot < places[k].real) plain[slot * walk.gap] = packs[k][slot];
+      }
     }
   }
 }

@@ -8,6 +8,9 @@ from opviz.kernels.cupy.launcher import launch, pack_width, word_of
 from opviz.kernels.plans import Tiling
 
 LIMITS = 4
+"""The padded axes that a walk can follow."""
+TURNS = 4
+"""Packs to a thread. One alone would cost more to find than to move."""
 
 
 class Loop(NamedTuple):
@@ -24,7 +27,8 @@ class Walk(NamedTuple):
     """See transdata.cu."""
 
     width: int
-    packs: int
+    threads: int
+    leap: int
     gap: int
     limits: tuple[int, ...]
     sizes: tuple[int, ...]
@@ -38,7 +42,7 @@ def tile(x: Array, tiling: Tiling) -> Array:
     """Pad, split and permute the bits of `x`, which has the shape `tiling.shape`, in one pass."""
     y = device.empty(tiling.tiled, x.dtype)
     walk = _walk(tiling, pack_width((y,)))
-    launch("tile", walk.packs, x, y, walk, T=word_of(x.itemsize), W=walk.width)
+    launch("tile", walk.threads, x, y, walk, T=word_of(x.itemsize), W=walk.width, TURNS=TURNS)
     return y
 
 
@@ -46,7 +50,7 @@ def untile(x: Array, tiling: Tiling) -> Array:
     """The way back from the shape `tiling.tiled`. The padding is dropped, whatever it holds."""
     y = device.empty(tiling.shape, x.dtype)
     walk = _walk(tiling, pack_width((x,)))
-    launch("untile", walk.packs, x, y, walk, T=word_of(x.itemsize), W=walk.width)
+    launch("untile", walk.threads, x, y, walk, T=word_of(x.itemsize), W=walk.width, TURNS=TURNS)
     return y
 
 
@@ -63,10 +67,10 @@ def _walk(tiling: Tiling, width: int) -> Walk:
     limited = list(dict.fromkeys([last.axis, *padded]))
     limits = [tiling.shape[axis] for axis in limited] + [1] * (LIMITS - len(limited))
     axes = tuple(limited.index(axis) if axis in limited else -1 for axis in axes)
-    packs = math.prod(tiling.padded) // width
-    return Walk(
-        width, packs, last.plain_stride, tuple(limits), sizes, plain_strides, tiled_strides, axes, weights
-    )
+    leap = -(-sizes[-1] // TURNS)
+    threads = math.prod(sizes[:-1]) * leap if all(tiling.padded) else 0
+    loops_by_field = sizes, plain_strides, tiled_strides, axes, weights
+    return Walk(width, threads, leap, last.plain_stride, tuple(limits), *loops_by_field)
 
 
 def _loops(tiling: Tiling) -> list[Loop]:
