@@ -1,0 +1,142 @@
+"""The figures that msaccucmp, msprobe and CANN's precision standard report, in two passes over slabs."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from opviz.diagnosis.tolerance import Tolerance, as_floats
+from opviz.kernels.numpy.slabs import slabs
+
+TITLES = {
+    "mismatches": "elements that fail",
+    "nonfinite": "NaN or infinite where the golden is finite",
+    "max_abs_error": "max |a − g|",
+    "mean_abs_error": "mean |a − g|",
+    "rmse": "root mean square error",
+    "cosine": "cosine similarity",
+    "relative_euclidean": "‖a − g‖ / ‖g‖",
+    "kl_divergence": "KL divergence of the min-max scaled values",
+    "max_relative_error": "max |a − g| / |g|",
+    "mean_relative_error": "mean |a − g| / |g|",
+    "accumulated_relative_error": "Σ |a − g| / |g|",
+    "within_0_001": "share with relative error < 0.001",
+    "within_0_005": "share with relative error < 0.005",
+    "actual_std": "standard deviation of a",
+    "golden_std": "standard deviation of g",
+    "mere": "MERE: mean |a − g| / (|g| + 1e-7)",
+    "mare": "MARE: max |a − g| / (|g| + 1e-7)",
+}
+_FLOOR = 1e-12
+"""Of a min-max scaled value, whose logarithm the KL divergence takes."""
+
+
+@dataclass(frozen=True)
+class Spread:
+    """Of the finite values of one tensor."""
+
+    low: float = 0
+    high: float = 0
+    rms: float = 0
+    mean: float = 0
+
+    @classmethod
+    def of(cls, array: np.ndarray) -> "Spread":
+        lows, highs, norms, means, counts = [], [], [], [], []
+        for part in slabs(array.shape):
+            x = as_floats(array[part])[0].ravel()
+            x = x if np.isfinite(x).all() else x[np.isfinite(x)]
+            if x.size:
+                lows.append(float(x.min()))
+                highs.append(float(x.max()))
+                unit = _unit(max(-lows[-1], highs[-1]))
+                x = x / unit
+                norms.append(unit * math.sqrt(np.square(x).sum() / array.size))
+                means.append(unit * float(x.mean()))
+                counts.append(x.size)
+        if not counts:
+            return cls()
+        shares = np.divide(counts, sum(counts))
+        rms = math.hypot(*norms) * math.sqrt(array.size / sum(counts))
+        return cls(min(lows), max(highs), rms, float(shares @ means))
+
+    def scaled(self, x: np.ndarray) -> np.ndarray:
+        """Min-max scaled to (0, 1]."""
+        return (x - self.low) / (self.high - self.low or 1) + _FLOOR
+
+
+@np.errstate(all="ignore")
+def measure(
+    actual: np.ndarray, golden: np.ndarray, tolerance: Tolerance, golden_spread: Spread
+) -> dict[str, float]:
+    """All of `TITLES`. Only the two counts see NaN and infinity; relative errors skip a golden 0."""
+    spreads = Spread.of(actual), golden_spread
+    a_unit, g_unit = (_unit(spread.rms) for spread in spreads)
+    unit = max(a_unit, g_unit)
+    total: dict[str, np.float64] = defaultdict(np.float64)
+    peak: dict[str, np.float64] = defaultdict(np.float64)
+    for part in slabs(golden.shape, 2**14):
+        a, g = (x.ravel() for x in as_floats(actual[part], golden[part]))
+        judged = (a, g) if tolerance.rtol else (actual[part], golden[part])
+        total["mismatches"] += a.size - np.count_nonzero(tolerance.passes(*judged))
+        error = np.abs(a - g)
+        if not np.isfinite(error).all():
+            total["nonfinite"] += np.count_nonzero(np.isfinite(g) & ~np.isfinite(a))
+            a, g, error = (x[np.isfinite(a) & np.isfinite(g)] for x in (a, g, error))
+        magnitude = np.abs(g)
+        relative, cann = error / magnitude, error / (magnitude + 1e-7)
+        exact_zeros = 0
+        if not magnitude.all():
+            exact_zeros = int(np.count_nonzero(error[magnitude == 0] == 0))
+            relative = relative[magnitude != 0]
+        for name, values in {"error": error, "relative": relative, "cann": cann}.items():
+            total[name] += values.sum()
+            peak[name] = max(peak[name], values.max(initial=0))
+        total["count"] += a.size
+        total["nonzero"] += relative.size
+        total["0.001"] += exact_zeros + np.count_nonzero(relative < 0.001)
+        total["0.005"] += exact_zeros + np.count_nonzero(relative < 0.005)
+        p, q = spreads[0].scaled(a), spreads[1].scaled(g)
+        total["p"] += p.sum()
+        total["p-q"] += (p - q).sum()
+        total["p log p/q"] += p @ np.log(p / q)
+        error, a, g = error / unit, (a - spreads[0].mean) / a_unit, (g - spreads[1].mean) / g_unit
+        for name, value in {"ee": error @ error, "a": a.sum(), "g": g.sum(), "ag": a @ g}.items():
+            total[name] += value
+        total["aa"] += a @ a
+        total["gg"] += g @ g
+
+    mean = defaultdict(np.float64, {name: value / total["count"] for name, value in total.items()})
+    # The moments were taken about the means, which keeps a small spread around a large mean.
+    a_mean, g_mean = spreads[0].mean / a_unit + mean["a"], spreads[1].mean / g_unit + mean["g"]
+    a_var, g_var = max(mean["aa"] - mean["a"] ** 2, 0), max(mean["gg"] - mean["g"] ** 2, 0)
+    a_rms, g_rms = np.sqrt(a_var + a_mean**2), np.sqrt(g_var + g_mean**2)
+    cosine = (mean["ag"] - mean["a"] * mean["g"] + a_mean * g_mean) / (a_rms * g_rms)
+    rmse = unit * np.sqrt(mean["ee"])
+    divergence = total["p log p/q"] / total["p"] + np.log1p(-total["p-q"] / total["p"])
+    equal = total["count"] and not peak["error"]
+    return {
+        "mismatches": int(total["mismatches"]),
+        "nonfinite": int(total["nonfinite"]),
+        "max_abs_error": float(peak["error"]) if total["count"] else math.nan,
+        "mean_abs_error": mean["error"],
+        "rmse": rmse,
+        "cosine": 1.0 if equal else np.clip(cosine, -1, 1),
+        "relative_euclidean": 0.0 if equal else rmse / (g_unit * g_rms),
+        "kl_divergence": np.maximum(divergence, 0),
+        "max_relative_error": float(peak["relative"]),
+        "mean_relative_error": total["relative"] / max(total["nonzero"], 1),
+        "accumulated_relative_error": total["relative"],
+        "within_0_001": mean["0.001"],
+        "within_0_005": mean["0.005"],
+        "actual_std": a_unit * np.sqrt(a_var),
+        "golden_std": g_unit * np.sqrt(g_var),
+        "mere": mean["cann"],
+        "mare": float(peak["cann"]),
+    }
+
+
+def _unit(size: float) -> float:
+    """A power of two near `size`. Dividing by it is exact, and keeps squares from overflowing."""
+    return math.ldexp(1, math.frexp(size)[1] - 1) if size else 1.0

@@ -1,0 +1,79 @@
+"""The order in which hypotheses are tried."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from opviz.diagnosis import accumulators, misreads, places, reruns
+from opviz.diagnosis.guesses import confirmed
+from opviz.diagnosis.operands import plain
+from opviz.diagnosis.recipes import Indices, Recipe
+from opviz.diagnosis.scales import scaled
+from opviz.diagnosis.shifts import shifted
+from opviz.diagnosis.subjects import Product, Subject
+from opviz.diagnosis.tolerance import Tolerance
+from opviz.diagnosis.trials import Diagnosis, Trial
+
+NOISE = 2**-5
+"""The most that is put down to rounding, relative to |g| + rms(g)."""
+
+
+@np.errstate(all="ignore")
+def diagnose(
+    trial: Trial, subject: Subject | None, largest_error: float, worst: Indices | None
+) -> list[Diagnosis]:
+    """What gives every element back comes before what only says where the wrong ones are."""
+    if not trial.actual.values.size or not trial.golden.values.size:
+        return []
+    trials = list(_ladder(trial, largest_error))
+    for step in (_explained, _rerun):
+        for one in trials:
+            if found := step(one, subject):
+                return found
+    found = accumulators.diagnose(trial, subject, worst) if subject and worst else []
+    for one in trials:
+        if located := _located(one, subject):
+            return found + [where for where in located if not found or where.kind == "nonfinite"]
+    return found
+
+
+def _ladder(trial: Trial, largest_error: float) -> Iterator[Trial]:
+    """The verdict's tolerance, then one that lets noise pass but is still far below the mismatch."""
+    yield trial
+    rms = trial.spread.rms
+    level = min(largest_error / rms / 16, NOISE) if rms else 0
+    if level > 1.5 * trial.tolerance.rtol:
+        lenient = replace(trial, tolerance=Tolerance(level, max(level * rms, trial.tolerance.atol)))
+        if lenient.wrong.any():
+            yield lenient
+
+
+def _explained(trial: Trial, subject: Subject | None) -> list[Diagnosis]:
+    found = reruns.reproduced(trial, subject, reruns.attributes(subject)) if subject else []
+    orders = reruns.output_orders(trial, subject) if subject else ()
+    readings = (misreads.transposed, misreads.reshaped, misreads.retyped, misreads.laid_out)
+    found += confirmed(trial, itertools.chain(orders, *(guesses(trial) for guesses in readings)))
+    found = found or confirmed(trial, shifted(trial))
+    if not found and (found := confirmed(trial, scaled(trial))) and "axes" in found[0].evidence:
+        return [where for where in places.diagnose(trial) if where.kind == "tail"] + found
+    return found
+
+
+def _rerun(trial: Trial, subject: Subject | None) -> list[Diagnosis]:
+    if subject is None:
+        return []
+    variants = itertools.chain(reruns.dropped_tails(subject), reruns.misread_inputs(subject))
+    return reruns.reproduced(trial, subject, variants)
+
+
+def _located(trial: Trial, subject: Subject | None) -> list[Diagnosis]:
+    """Where B and N share an axis of a matmul's result, its tiles start afresh in each batch."""
+    if isinstance(subject, Product) and trial.same_shape and trial.golden.shape[-1] != subject.view[-1]:
+        view = Recipe.of(trial.golden.shape).reshape(subject.view)
+        actual, golden = (plain(side.logical.through(view)) for side in (trial.actual, trial.golden))
+        if found := places.diagnose(replace(trial, actual=actual, golden=golden)):
+            prefix = f"Seen as (F, M, B / F, N) = {subject.view}: "
+            return [replace(one, message=prefix + one.message) for one in found]
+    return places.diagnose(trial)
