@@ -79,11 +79,16 @@ class CallPicture:
         view = self.views.get(event.panel)
         if view and view.navigate(event):
             return
-        index = view.index_at(event) if view else None
-        element = None if index is None else (event.panel, index)
+        element = self.element_at(event)
         if event.kind == "click":
             self.pinned = None if element == self.pinned else element
         self.point(*element or self.pinned or (None,))
+
+    def element_at(self, event: Event) -> tuple[str, Index] | None:
+        """The tensor and the element under an event."""
+        view = self.views.get(event.panel)
+        index = view.index_at(event) if view else None
+        return None if index is None else (event.panel, index)
 
     def point(self, name: str | None, index: Any = ()) -> None:
         """Point at an element, or with None at nothing."""
