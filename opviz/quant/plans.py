@@ -20,7 +20,7 @@ from opviz.labels import tensor
 from opviz.quant.knapsack import choose
 from opviz.quant.schemes import Scheme
 from opviz.quant.sweeps import Weights, opened
-from opviz.quant.tables import FLAGGED_ROLES, checked
+from opviz.quant.tables import FLAGGED_ROLES, checked, counted, megabytes_text
 
 FORMAT, VERSION = "opviz plan", 1
 BY_ERROR = "the sum over tensors of relative squared error, Σe² / Σx²"
@@ -111,13 +111,11 @@ class Plan:
         return cls.from_json(Path(path).expanduser().read_bytes(), path)
 
     def __repr__(self) -> str:
-        lines = [
-            f"<plan: {self.bits_per_element:.3f} bits per element of {self.budget:g}, {self.megabytes:,.1f} MB>"
-        ]
+        size = megabytes_text(self.megabytes)
+        lines = [f"<plan: {self.bits_per_element:.3f} bits per element of {self.budget:g}, {size} MB>"]
         lines += [f"minimises {self.minimises}: {self.cost:.4g}"]
         lines += [
-            f"  {scheme}: {count:,} of the tensors"
-            for scheme, count in Counter(self.schemes.values()).most_common()
+            f"  {scheme}: {counted(count)}" for scheme, count in Counter(self.schemes.values()).most_common()
         ]
         lines += [
             f"  ! {name} ({role}) gets {self.choices[name].scheme}"

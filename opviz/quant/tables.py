@@ -78,7 +78,7 @@ def sweep_code(table: Dataset) -> str:
 
 
 def summary(table: Dataset) -> Dataset:
-    """For each scheme: the SQNR of all weights together, the median and worst tensor's, bits and megabytes."""
+    """For each scheme: the SQNR of all weights, of the median tensor and of the worst; bits and megabytes."""
     bits = (table.bits_per_element * table.elements).sum("tensor")
     by_tensor = table.sqnr_db.to_pandas()
     with np.errstate(all="ignore"):
@@ -96,6 +96,20 @@ def summary(table: Dataset) -> Dataset:
 def stored_megabytes(table: Dataset) -> float:
     sizes = [dtypes.resolve(name).itemsize for name in table.stored_dtype.values]
     return float(table.elements.values @ np.array(sizes)) / 1e6
+
+
+def megabytes_text(megabytes: float) -> str:
+    return f"{megabytes:,.1f}" if megabytes >= 1 else f"{megabytes:.2g}"
+
+
+def counted(tensors: int) -> str:
+    return f"{tensors:,} tensor{'s' * (tensors != 1)}"
+
+
+def ragged(table: Dataset) -> DataArray:
+    """Where a scheme's groups do not divide a tensor's rows."""
+    groups = [Scheme.parse(scheme).group or 1 for scheme in table.scheme.values.tolist()]
+    return table.row_length % DataArray(groups, {"scheme": table.scheme}) != 0
 
 
 def families(names: Iterable[str]) -> dict[str, list[int]]:
@@ -131,9 +145,9 @@ def cautions(table: Dataset) -> list[Problem]:
         found.append(
             warning("nonfinite", message, "the figures leave those values out, so repair them first")
         )
-    for scheme in table.scheme.values.tolist():
-        if (group := Scheme.parse(scheme).group) and (ragged := table.row_length % group != 0).any():
-            message = f"The group size of {scheme} does not divide the rows of {named(ragged)}"
-            fix = "each row's last group is short, which adds bits and which many kernels refuse"
-            found.append(warning("ragged-groups", message, fix))
+    if (short := ragged(table)).any():
+        schemes = listing(short.scheme[short.any("tensor")].values, "and")
+        message = f"The group size of {schemes} does not divide the rows of {named(short.any('scheme'))}"
+        fix = "each row's last group is short, which adds bits and which some kernels refuse"
+        found.append(warning("ragged-groups", message, fix))
     return found

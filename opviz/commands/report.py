@@ -1,0 +1,85 @@
+"""opviz report"""
+
+import contextlib
+import warnings
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+
+def report(
+    model: Annotated[str, Argument(help="A hub id, a folder or a .safetensors file.")],
+    scheme: Annotated[
+        list[str] | None,
+        Option(
+            "--scheme",
+            "-s",
+            help="Such as int4:g128; repeat it.",
+            show_default="int8:channel, int4:g128, nvfp4",
+        ),
+    ] = None,
+    output: Annotated[
+        list[Path] | None,
+        Option("--output", "-o", help="An .html, .csv or .json file; repeat it.", show_default="report.html"),
+    ] = None,
+    bits: Annotated[float | None, Option(help="The plan's budget, in bits per weight.")] = None,
+    include: Annotated[list[str] | None, Option(help="Only tensors that match, such as '*.mlp.*'.")] = None,
+    exclude: Annotated[list[str] | None, Option(help="Leave out tensors that match.")] = None,
+    everything: Annotated[
+        bool, Option("--everything", help="Measure biases, norms and buffers too.")
+    ] = False,
+    dims: Annotated[list[str] | None, Option(help="A stored order, such as '*.c_fc.weight=in,out'.")] = None,
+    resume: Annotated[Path | None, Option(help="Keep the results in this file, and go on from it.")] = None,
+    scheduler: Annotated[str | None, Option(help="The address of a Dask scheduler to run on.")] = None,
+) -> None:
+    """Measure a model's weights under quantization schemes, and write what to do about them.
+
+    Exits with 1, after writing the report, if a shard could not be read, and with 2 on other errors.
+    """
+    import opviz as ov
+    from opviz.quant.sweeps import DEFAULT_SCHEMES, parse_schemes
+    from opviz.report import files
+    from opviz.report.findings import Report
+
+    outputs = output or [Path("report.html")]
+    try:
+        for path in outputs:
+            files.check_target(path)
+        schemes = list(parse_schemes(",".join(scheme or DEFAULT_SCHEMES)))
+        with warnings.catch_warnings(record=True) as caught, _client(scheduler) as client:
+            warnings.simplefilter("always", ov.OpWarning)
+            weights = ov.checkpoint(model, dict(rule.rpartition("=")[::2] for rule in dims or []))
+            table = ov.quant.sweep(
+                weights,
+                schemes,
+                include=include or (),
+                exclude=exclude or (),
+                everything=everything,
+                resume=resume,
+                client=client,
+            )
+        for warning in caught:
+            typer.echo(f"Warning: {warning.message}", err=True)
+        written = Report.of(table, bits)
+        for path in outputs:
+            files.write(written, path)
+    except (OSError, ValueError) as cause:
+        typer.echo(f"Error: {cause}", err=True)
+        raise typer.Exit(2) from None
+    for finding in written.findings:
+        typer.echo(f"- {finding.action}")
+    typer.echo(f"Wrote {', '.join(map(str, outputs))}.")
+    if table.attrs["unreadable"]:
+        raise typer.Exit(1)
+
+
+def _client(scheduler: str | None) -> contextlib.AbstractContextManager:
+    if scheduler is None:
+        return contextlib.nullcontext()
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError('--scheduler needs Dask; run pip install ".[dask]" in the opviz folder.') from None
+    return Client(scheduler, timeout=10)

@@ -1,0 +1,1 @@
+"""A sweep as a self-contained HTML page, CSV or JSON."""

@@ -1,0 +1,54 @@
+"""The plan that a report recommends."""
+
+import math
+from dataclasses import dataclass, field
+
+from xarray import Dataset
+
+from opviz.errors import OpError
+from opviz.quant.plans import Plan, propose
+from opviz.quant.tables import FLAGGED_ROLES, summary
+
+DB_PER_BIT = 6.02
+SAME_SIZE_BITS = 0.5
+RUINED_DB, USABLE_DB, AMPLE_DB = 10, 15, 30
+"""Error a third the size of the weights; a little under what 4 bits give in groups; about what FP8 gives."""
+SPARE_BITS = 0.1
+"""What the default budget adds to the base scheme, to spend where it helps most."""
+
+
+@dataclass(frozen=True)
+class Advice:
+    """`plan` is `propose` on the table's `schemes`, with `fixed`."""
+
+    plan: Plan
+    schemes: list[str]
+    fixed: dict[str, str] = field(default_factory=dict)
+
+
+def advise(table: Dataset, bits: float | None = None) -> Advice:
+    """Embeddings and heads get the best scheme if it fits.
+
+    With no budget the plan mixes two schemes at most, since each one costs a deployment another kernel.
+    """
+    schemes, best = table.scheme.values.tolist(), table.noise.sum("tensor").idxmin().item()
+    flagged = table.role.isin(FLAGGED_ROLES)
+    fixed = dict.fromkeys(table.tensor[flagged].values.tolist(), best)
+    if bits is None:
+        schemes = list(dict.fromkeys([_base(table) or best, best]))
+        small, large = (table.sel(scheme=scheme, drop=True) for scheme in (schemes[0], best))
+        spared = flagged | (small.sqnr_db < RUINED_DB)
+        spent = large.bits_per_element.where(spared, small.bits_per_element + SPARE_BITS)
+        bits = math.ceil(100 * spent.weighted(table.elements).mean()) / 100
+    try:
+        return Advice(propose(table.sel(scheme=schemes), bits, fixed=fixed), schemes, fixed)
+    except OpError:
+        return Advice(propose(table.sel(scheme=schemes), bits), schemes)
+
+
+def _base(table: Dataset) -> str | None:
+    """Of the smallest usable schemes, the one that gives most for its bits."""
+    totals = summary(table).to_pandas()
+    usable = totals[totals.median_db >= USABLE_DB]
+    small = usable[usable.bits_per_element <= usable.bits_per_element.min() + SAME_SIZE_BITS]
+    return None if small.empty else str((small.median_db - DB_PER_BIT * small.bits_per_element).idxmax())

@@ -1,0 +1,197 @@
+"""From a sweep's numbers to what to do about them."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from xarray import DataArray, Dataset
+
+from opviz.errors import listing
+from opviz.quant.plans import SQNR_CAVEAT, Plan
+from opviz.quant.schemes import Scheme
+from opviz.quant.tables import (
+    FLAGGED_ROLES,
+    cautions,
+    counted,
+    megabytes_text,
+    named,
+    ragged,
+    stored_megabytes,
+    summary,
+)
+from opviz.report.advice import AMPLE_DB, DB_PER_BIT, SAME_SIZE_BITS, USABLE_DB, Advice, advise
+
+OUTLIER_DB = 3
+"""Twice the median tensor's relative error."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    action: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """A sweep, the findings with the most urgent first, and a plan unless no tensor was measured."""
+
+    table: Dataset
+    findings: list[Finding]
+    advice: Advice | None = None
+
+    @classmethod
+    def of(cls, table: Dataset, bits: float | None = None) -> "Report":
+        found = list(_repairs(table))
+        if not table.sizes["tensor"]:
+            return cls(table, found)
+        advice = advise(table, bits)
+        for finder in (_start, _too_coarse, _flagged, _rivals, _outliers, _ragged):
+            found += finder(table, advice.plan)
+        return cls(table, found, advice)
+
+
+def _repairs(table: Dataset) -> Iterator[Finding]:
+    actions = {
+        "unreadable": "Replace a file that cannot be read, then run this report again.",
+        "nonfinite": "Repair the NaN and infinite weights before quantizing.",
+        "nothing-measured": "Check the filters, and that the checkpoint is not quantized already.",
+    }
+    return (Finding(actions[found.rule], str(found)) for found in cautions(table) if found.rule in actions)
+
+
+def _start(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    counts = Counter(plan.schemes.values()).most_common()
+    shares = [f"{scheme} for {counted(count)}" for scheme, count in counts]
+    before, after = megabytes_text(stored_megabytes(table)), megabytes_text(plan.megabytes)
+    yield Finding(
+        f"Start from {listing(shares, 'and')}.",
+        f"The measured weights go from {before} to {after} MB: {plan.bits_per_element:.2f} bits each, scales "
+        f"included. Within {plan.budget:g} bits, the plan minimises {plan.minimises}. {SQNR_CAVEAT}, so "
+        "evaluate the model before you ship it.",
+    )
+
+
+def _too_coarse(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    """Schemes that leave even the median tensor short."""
+    medians = summary(table).median_db.to_pandas()
+    if (poor := medians[medians < USABLE_DB]).empty:
+        return
+    remedies = listing(dict.fromkeys(map(_remedy, poor.index)))
+    figures = listing((f"{median:.1f} dB under {scheme}" for scheme, median in poor.items()), "and")
+    needed = set(poor.index) & set(plan.schemes.values())
+    yield Finding(
+        f"Sweep {remedies} before you settle on this plan."
+        if needed
+        else f"Rule out {listing(poor.index, 'and')}.",
+        f"The median tensor has only {figures}. Four bits in groups of 128 give about 18.6 dB on Gaussian weights.",
+    )
+
+
+def _flagged(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    if not plan.flagged:
+        return
+    flagged = table.role.isin(FLAGGED_ROLES)
+    share = float(table.elements[flagged].sum() / table.elements.sum())
+    reason = "Embeddings and heads can ruin a model while their SQNR looks ordinary. "
+    reason += f"They are {share:.0%} of the weights here."
+    if tied := [name for name, role in plan.flagged.items() if role == "tied embedding"]:
+        reason += f" {tied[0]} is also the output head, so its error goes straight into the logits."
+    fewest = min(_planned(table, plan, "bits_per_element")[flagged].values)
+    if fewest >= 8:
+        action = f"Keep {named(flagged)} at 8 bits, unless a score shows that fewer will do."
+    else:
+        action = f"Score {named(flagged)} before you trust this plan, which gives {fewest:.1f} bits there."
+        reason += " To be safe, use int8:channel there, or leave them unquantized."
+    yield Finding(action, f"{reason} ov.quant.score measures the damage with your own loss.")
+
+
+def _rivals(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    """Schemes that another of about the same size beats by more than its extra bits explain."""
+    totals = summary(table).to_pandas().replace(np.inf, np.nan).dropna()
+    beaten: dict[str, dict[str, str]] = {}
+    for scheme, own in totals.iterrows():
+        extra, gain = totals.bits_per_element - own.bits_per_element, totals.median_db - own.median_db
+        surplus = (gain - DB_PER_BIT * extra.clip(lower=0))[extra <= SAME_SIZE_BITS]
+        if surplus.max() >= 0.5:
+            best = surplus.idxmax()
+            beaten.setdefault(best, {})[str(scheme)] = (
+                f"{gain[best]:.1f} dB over {scheme} for {extra[best]:+.2f} bits"
+            )
+    for best, losers in beaten.items():
+        yield Finding(
+            f"Prefer {best} to {listing(losers)}, if your kernels support it.",
+            f"On the median tensor it gains {listing(losers.values(), 'and')}. A whole bit buys about 6 dB.",
+        )
+
+
+def _outliers(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    """For each scheme the worst of the tensors that suffer far more than the others, why, and what helps."""
+    totals, seen = summary(table).to_pandas().sort_values("bits_per_element"), set()
+    for scheme, median in totals.median_db.replace(np.inf, np.nan).items():
+        column = table.sel(scheme=scheme)
+        far = (column.sqnr_db <= median - OUTLIER_DB) & (column.sqnr_db < AMPLE_DB)
+        if not far.any() or (name := column.sqnr_db.idxmin().item()) in seen:
+            continue
+        seen.add(name)
+        worst = column.sel(tensor=name)
+        reason = f"Under {scheme} it has {worst.sqnr_db:.1f} dB, against a median of {median:.1f}: "
+        reason += f"{_cause(worst)}."
+        if (others := far & (table.tensor != name)).any():
+            reason += (
+                f" Also {OUTLIER_DB} dB or more below the median: {named(others.sortby(column.sqnr_db))}."
+            )
+        yield Finding(_cure(table.sel(tensor=name), str(scheme), plan, median - OUTLIER_DB), reason)
+    smallest = totals.iloc[0]
+    if not seen and table.sizes["tensor"] > 2 and np.isfinite(smallest.median_db):
+        yield Finding(
+            "If accuracy falls short, add bits, or find the sensitive layers with ov.quant.score.",
+            f"No tensor is in trouble by SQNR alone: under {smallest.name} the worst has "
+            f"{smallest.worst_db:.1f} dB, against a median of {smallest.median_db:.1f}.",
+        )
+
+
+def _cure(row: Dataset, scheme: str, plan: Plan, enough_db: float) -> str:
+    name, enough = row.tensor.item(), row.bits_per_element.where(row.sqnr_db > enough_db)
+    if enough.loc[planned := plan.choices[name].scheme].notnull():
+        return (
+            f"Do not use {scheme} on {name}; the plan's {planned} gives it {row.sqnr_db.loc[planned]:.1f} dB."
+        )
+    if enough.notnull().any():
+        better = enough.idxmin().item()
+        return f"If accuracy falls short, first move {name} to {better} ({row.sqnr_db.loc[better]:.1f} dB)."
+    return f"Try {_remedy(scheme)} on {name}, or leave it unquantized."
+
+
+def _cause(cell: Dataset) -> str:
+    clipped, zeroed = float(cell.clipped_error / cell.noise), float(cell.zeroed_error / cell.noise)
+    if clipped > 1 / 3:
+        return f"{clipped:.0%} of its error is from clipping its largest weights"
+    if zeroed > 1 / 3:
+        share = float(cell.zeroed_count / cell.elements)
+        return f"a few large weights set the scale, and {share:.0%} become zero, making {zeroed:.0%} of its error"
+    return "its large weights widen the step for all that share their scale"
+
+
+def _remedy(name: str) -> str:
+    """A scheme in which fewer weights share a scale, or failing that one with more bits."""
+    scheme = Scheme.parse(name)
+    if scheme.group:
+        return f"{scheme.format}:g32" if scheme.group > 32 else "int8:channel"
+    return f"{scheme.format}:g64" if scheme.channel else f"{scheme.format}:channel"
+
+
+def _ragged(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    short = _planned(table.assign(ragged=ragged(table)), plan, "ragged")
+    if short.any():
+        lengths = listing(np.unique(table.row_length[short])[:5])
+        yield Finding(
+            f"Check that your {listing(np.unique(short.scheme[short]), 'and')} kernel takes a short last group.",
+            f"The groups do not divide rows of {lengths}. If it does not, use a smaller group or a scale for "
+            f"each channel on {named(short)}.",
+        )
+
+
+def _planned(table: Dataset, plan: Plan, measure: str) -> DataArray:
+    """Each tensor's figure under its scheme in the plan."""
+    return table[measure].sel(scheme=DataArray(list(plan.schemes.values()), dims="tensor"))
