@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-import warnings
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -13,7 +12,7 @@ import numpy as np
 from tqdm.auto import tqdm
 from xarray import Dataset
 
-from opviz.errors import OpError, OpWarning, refusal
+from opviz.errors import OpError, refusal, warn, warning
 from opviz.io.checkpoints import Checkpoint, checkpoint
 from opviz.kernels.choice import backend, requested
 from opviz.labels import TensorLike, as_list, describe, tensor, to_host
@@ -89,7 +88,7 @@ def sweep(
     table.attrs["filters"] = asdict(selection)
     table.attrs["unreadable"] = sorted(set(unreadable))
     for caution in cautions(table):
-        warnings.warn(str(caution), OpWarning, stacklevel=2)
+        warn(caution)
     return table
 
 
@@ -194,6 +193,6 @@ def _still_valid(journal: Journal, stamps: dict[str, str]) -> dict[str, Measured
     saved = {name: entry for name, entry in journal.read().items() if name in stamps}
     valid = {name: entry for name, entry in saved.items() if entry.stamp == stamps[name]}
     if stale := len(saved) - len(valid):
-        message = f"The checkpoint has changed since {journal.path} was written; measuring {stale} of the tensors again."
-        warnings.warn(message, OpWarning, stacklevel=3)
+        message = f"The checkpoint has changed since {journal.path} was written"
+        warn(warning("stale", message, f"measuring {stale:,} of the tensors again"))
     return valid

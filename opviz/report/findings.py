@@ -84,7 +84,7 @@ def _too_coarse(table: Dataset, plan: Plan) -> Iterator[Finding]:
         f"Sweep {remedies} before you settle on this plan."
         if needed
         else f"Rule out {listing(poor.index, 'and')}.",
-        f"The median tensor has only {figures}. Four bits in groups of 128 give about 18.6 dB on Gaussian weights.",
+        f"The median tensor has only {figures}. int4:g32 gives Gaussian weights 20.3 dB.",
     )
 
 
@@ -97,7 +97,7 @@ def _flagged(table: Dataset, plan: Plan) -> Iterator[Finding]:
     reason += f"They are {share:.0%} of the weights here."
     if tied := [name for name, role in plan.flagged.items() if role == "tied embedding"]:
         reason += f" {tied[0]} is also the output head, so its error goes straight into the logits."
-    fewest = min(_planned(table, plan, "bits_per_element")[flagged].values)
+    fewest = min(_planned(table.bits_per_element, plan)[flagged].values)
     if fewest >= 8:
         action = f"Keep {named(flagged)} at 8 bits, unless a score shows that fewer will do."
     else:
@@ -155,7 +155,7 @@ def _cure(row: Dataset, scheme: str, plan: Plan, enough_db: float) -> str:
     name, enough = row.tensor.item(), row.bits_per_element.where(row.sqnr_db > enough_db)
     if enough.loc[planned := plan.choices[name].scheme].notnull():
         return (
-            f"Do not use {scheme} on {name}; the plan's {planned} gives it {row.sqnr_db.loc[planned]:.1f} dB."
+            f"Do not use {scheme} on {name}; the plan's {planned} gives {row.sqnr_db.loc[planned]:.1f} dB."
         )
     if enough.notnull().any():
         better = enough.idxmin().item()
@@ -169,7 +169,8 @@ def _cause(cell: Dataset) -> str:
         return f"{clipped:.0%} of its error is from clipping its largest weights"
     if zeroed > 1 / 3:
         share = float(cell.zeroed_count / cell.elements)
-        return f"a few large weights set the scale, and {share:.0%} become zero, making {zeroed:.0%} of its error"
+        return f"a few large weights set the scale, so {share:.0%} of the weights become zero, "
+ f"which is {zeroed:.0%} of its error"
     return "its large weights widen the step for all that share their scale"
 
 
@@ -182,16 +183,18 @@ def _remedy(name: str) -> str:
 
 
 def _ragged(table: Dataset, plan: Plan) -> Iterator[Finding]:
-    short = _planned(table.assign(ragged=ragged(table)), plan, "ragged")
-    if short.any():
-        lengths = listing(np.unique(table.row_length[short])[:5])
-        yield Finding(
-            f"Check that your {listing(np.unique(short.scheme[short]), 'and')} kernel takes a short last group.",
-            f"The groups do not divide rows of {lengths}. If it does not, use a smaller group or a scale for "
-            f"each channel on {named(short)}.",
-        )
+    if not (short := ragged(table)).any():
+        return
+    schemes, tensors = short.scheme[short.any("tensor")].values, short.any("scheme")
+    lengths, planned = listing(np.unique(table.row_length[tensors])[:5]), _planned(short, plan)
+    cure = f"If it does not, use a smaller group or a scale for each channel on {named(planned)}."
+    yield Finding(
+        f"Before deploying {listing(schemes)}, check that your kernel takes a short last group.",
+        f"The groups do not divide rows of {lengths}, as in {named(tensors, 1)}. "
+        + (cure if planned.any() else "The plan avoids this."),
+    )
 
 
-def _planned(table: Dataset, plan: Plan, measure: str) -> DataArray:
+def _planned(figures: DataArray, plan: Plan) -> DataArray:
     """Each tensor's figure under its scheme in the plan."""
-    return table[measure].sel(scheme=DataArray(list(plan.schemes.values()), dims="tensor"))
+    return figures.sel(scheme=DataArray(list(plan.schemes.values()), dims="tensor"))
