@@ -47,9 +47,9 @@ def locate(
     if index is not None:
         offset = placed.offset(element_index(placed.shape, index))
     elif offset is not None:
-        offset = _inside(offset, "offset", placed.slots)
+        offset = offset_inside(offset, "offset", placed.slots)
     else:
-        offset = _inside(byte_offset, "byte_offset", -(-placed.slots * bits // 8)) * 8 // bits
+        offset = offset_inside(byte_offset, "byte_offset", -(-placed.slots * bits // 8)) * 8 // bits
     return location(placed, x.dtype, offset)
 
 
@@ -60,7 +60,7 @@ def location(placed: Placement, dtype: np.dtype, offset: int) -> Location:
     return Location(index, storage_index, offset, offset * dtypes.bits(dtype) // 8, formula)
 
 
-def _inside(given: int | None, name: str, count: int) -> int:
+def offset_inside(given: int | None, name: str, count: int) -> int:
     value = integer(given, name)
     if not 0 <= value < count:
         fix = f"use 0 to {count - 1}" if count else "an empty tensor has no elements"

@@ -49,7 +49,9 @@ class Placement:
         """The logical axes under the layout's names for them. A vector is a matrix of one row."""
         axes = self.origin.lower() if self.layout.by_letter else self.layout.axes
         extra = len(self.shape) - len(axes)
-        names = [*(f"batch{axis}" for axis in range(extra)), *axes]
+        order = self.layout.order
+        taken = {*axes, *order.replace("*", "").split(), *order.replace("*", " ").split()}
+        names = [*(f"{dim}′" if dim in taken else str(dim) for dim in self.dims[: max(extra, 0)]), *axes]
         return dict(zip(names, (1,) * -extra + self.shape, strict=True))
 
     @cached_property
