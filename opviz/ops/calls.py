@@ -114,6 +114,13 @@ class Call:
 
         return save_case(self, folder)
 
+    @staticmethod
+    def load_case(folder: str | os.PathLike[str]) -> "Call":
+        """The call that `save_case` wrote."""
+        from opviz.ops.cases import load_case
+
+        return load_case(folder)
+
     def __repr__(self) -> str:
         from opviz.ops.explanations import headline
 
