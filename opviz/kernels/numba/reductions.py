@@ -95,13 +95,19 @@ def _folder(kind: str) -> Callable[..., None]:
 
 @helper
 def _fold_rows(code: int, line: Array, x: Array, step: int, count: int) -> None:
-    """Fold `count` rows that lie `step` apart into `line`. Taking four at a time saves trips to `line`."""
-    for row in range(0, count - 3, 4):
-        p, q, r, s = x[row * step :], x[(row + 1) * step :], x[(row + 2) * step :], x[(row + 3) * step :]
+    """Fold `count` rows that lie `step` apart into `line`.
+
+    Taking one row from each quarter saves trips to `line`, and reads memory as four steady streams.
+    """
+    quarter = 0 if code == 1 else count // 4
+    gap = quarter * step
+    for row in range(quarter):
+        p = x[row * step :]
+        q, r, s = p[gap:], p[2 * gap :], p[3 * gap :]
         for i in range(line.size):
             total = _combine(code, _combine(code, line[i], load(p[i])), load(q[i]))
             line[i] = _combine(code, _combine(code, total, load(r[i])), load(s[i]))
-    for row in range(count - count % 4, count):
+    for row in range(4 * quarter, count):
         p = x[row * step :]
         for i in range(line.size):
             line[i] = _combine(code, line[i], load(p[i]))
