@@ -1,0 +1,59 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+import opviz as ov
+from tools import reference
+
+pytestmark = pytest.mark.filterwarnings("ignore::opviz.OpWarning")
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"(<!-- not run -->\s*)?^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    return [code for skipped, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not skipped]
+
+
+def pages():
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]:
+        if blocks := examples(page):
+            downloads = any('checkpoint("distilbert/' in code for code in blocks)
+            yield pytest.param(page, id=page.stem, marks=[pytest.mark.network] * downloads)
+
+
+@pytest.mark.parametrize("page", list(pages()))
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for code in examples(page):
+        exec(compile(code, page.name, "exec"), namespace)
+    plt.close("all")
+
+
+def test_op_pages_follow_the_declarations():
+    written = {page.name: page.read_text(encoding="utf-8") for page in reference.FOLDER.glob("*.md")}
+    assert written == reference.pages(), "run python -m tools.reference"
+
+
+def test_api_page_lists_every_public_name():
+    listed = set(re.findall(r"^::: opviz\.(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M))
+    assert listed | {"limits"} == set(ov.__all__)
+
+
+def loaded_by(code):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    return set(subprocess.run(command, capture_output=True, text=True, check=True).stdout.split())
+
+
+def test_running_an_op_loads_no_heavy_library():
+    heavy = {"anywidget", "cupy", "huggingface_hub", "ipywidgets", "matplotlib", "numba", "torch", "typer"}
+    # Where dask is installed, xarray's first array imports it, and dask imports CuPy.
+    without_dask = "import sys; sys.modules['dask'] = None"
+    loaded = loaded_by(f"{without_dask}; import opviz as ov; ov.ops.ReduceSumD(ov.samples.ramp())")
+    assert "opviz.ops" in loaded
+    assert not heavy & loaded
