@@ -154,9 +154,7 @@ def _outliers(table: Dataset, plan: Plan) -> Iterator[Finding]:
 def _cure(row: Dataset, scheme: str, plan: Plan, enough_db: float) -> str:
     name, enough = row.tensor.item(), row.bits_per_element.where(row.sqnr_db > enough_db)
     if enough.loc[planned := plan.choices[name].scheme].notnull():
-        return (
-            f"Do not use {scheme} on {name}; the plan's {planned} gives {row.sqnr_db.loc[planned]:.1f} dB."
-        )
+        return f"Do not use {scheme} on {name}; the plan's {planned} gives {row.sqnr_db.loc[planned]:.1f} dB."
     if enough.notnull().any():
         better = enough.idxmin().item()
         return f"If accuracy falls short, first move {name} to {better} ({row.sqnr_db.loc[better]:.1f} dB)."
@@ -169,8 +167,10 @@ def _cause(cell: Dataset) -> str:
         return f"{clipped:.0%} of its error is from clipping its largest weights"
     if zeroed > 1 / 3:
         share = float(cell.zeroed_count / cell.elements)
-        return f"a few large weights set the scale, so {share:.0%} of the weights become zero, "
- f"which is {zeroed:.0%} of its error"
+        return (
+            f"a few large weights set the scale, so {share:.0%} of the weights become zero, "
+            f"which is {zeroed:.0%} of its error"
+        )
     return "its large weights widen the step for all that share their scale"
 
 
