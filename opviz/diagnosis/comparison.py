@@ -20,6 +20,7 @@ from opviz.errors import refusal, suggest
 from opviz.kernels.numpy.slabs import slabs
 from opviz.labels import Index, TensorLike, tensor
 from opviz.ops.calls import Call
+from opviz.ops.regions import Trace
 from opviz.ops.schema import members
 
 
@@ -28,7 +29,7 @@ class Comparison:
     """`passed` is our verdict, and `cann_passed` that of MERE < T and MARE < 10·T.
 
     `metrics` is a Dataset, whose values are NaN if the shapes differ. `diagnoses` come best first. `notes`
-    say what was assumed or noticed. `actual` and `golden` are as they were given.
+    say what was assumed or noticed. `actual`, `golden` and `options` are as they were given.
     """
 
     actual: Any
@@ -38,6 +39,7 @@ class Comparison:
     metrics: Dataset
     diagnoses: list[Diagnosis] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -74,6 +76,14 @@ class Comparison:
                 )
             best = heapq.nlargest(count, best, key=lambda entry: entry[0])
         return [index for _, index in best]
+
+    def trace(self, index: Index) -> Trace | None:
+        """How the call made the golden element at a logical index, if there is a call."""
+        if self.subject is None:
+            return None
+        call, output = self.subject.call, self.subject.output
+        y, offset = members(call.infer())[output], self.trial.golden.placed.offset(index)
+        return call.trace(output, np.unravel_index(offset // (2 if y.dtype.kind == "c" else 1), y.shape))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as JSON data, with None for a figure that is not finite."""
@@ -119,6 +129,7 @@ def compare(
     """
     if isinstance(actual, Call):
         raise refusal("type", "actual is a call", "pass the kernel's result first, and the call second")
+    options = {"rtol": rtol, "atol": atol, "output": output}
     found, about = operand(actual, "actual"), None
     if isinstance(golden, Call):
         outputs = members(golden.run())
@@ -144,8 +155,21 @@ def compare(
         name: ((), figures.get(name, math.nan), {"long_name": title}) for name, title in TITLES.items()
     }
     metrics = Dataset(variables, attrs={"T": limit, **vars(trial.tolerance)})
-    result = Comparison(actual, golden, trial, about, metrics, notes=notes)
+    result = Comparison(actual, golden, trial, about, metrics, notes=notes, options=options)
     return result if result.passed else _diagnosed(result)
+
+
+def comparison_of(actual: TensorLike | Comparison, golden: TensorLike | Call, **options: Any) -> Comparison:
+    """For a view, which takes a comparison or the arguments of one."""
+    if isinstance(actual, Comparison):
+        changes = {name: value for name, value in options.items() if value is not None}
+        if not changes and golden is None:
+            return actual
+        options, golden = actual.options | changes, actual.golden if golden is None else golden
+        actual = actual.actual
+    if golden is None:
+        raise refusal("golden", "there is nothing to compare with", "pass the golden tensor or the Call too")
+    return compare(actual, golden, **options)
 
 
 def _diagnosed(result: Comparison) -> Comparison:

@@ -44,11 +44,7 @@ class Grid:
 
     @cached_property
     def hit(self) -> np.ndarray:
-        """The tiles with a wrong element."""
-        hit = self.wrong
-        for axis, side in enumerate(self.tile):
-            hit = _split(hit, axis, side).any(axis + 1) if side > 1 else hit
-        return hit
+        return hit_tiles(self.wrong, self.tile)
 
     def whole_tiles_wrong(self) -> bool:
         """Some tiles are right, and the others are wrong from edge to edge. Zeros that agree say nothing."""
@@ -77,6 +73,13 @@ class Grid:
         for axis in reversed(range(mask.ndim)):
             mask = _split(mask, axis, self.tile[axis])
         return mask.transpose(*range(0, mask.ndim, 2), *range(1, mask.ndim, 2))[self.hit]
+
+
+def hit_tiles(wrong: np.ndarray, tile: Shape) -> np.ndarray:
+    """For each tile, whether it has a wrong element."""
+    for axis, side in enumerate(tile):
+        wrong = _split(wrong, axis, side).any(axis + 1) if side > 1 else wrong
+    return wrong
 
 
 def _split(mask: np.ndarray, axis: int, side: int) -> np.ndarray:

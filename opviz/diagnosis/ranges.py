@@ -18,9 +18,14 @@ def tile_shape(placed: Placement) -> tuple[int, ...]:
     return tuple(math.prod(sides.get(axis, ())) for axis in placed.sizes)[-len(placed.shape) :]
 
 
+def fractal_size(placed: Placement) -> int:
+    """The elements of one tile, which lie together in memory, or 1 in a layout without such tiles."""
+    return math.prod(placed.storage_shape[-2:]) if placed.layout.uses("rows") else 1
+
+
 def byte_ranges(mask: np.ndarray, placed: Placement, dtype: np.dtype) -> np.ndarray:
     """Rows of (start, stop) for a logical mask. In a layout of fractals they cover whole ones."""
-    unit = math.prod(placed.storage_shape[-2:]) if placed.layout.uses("rows") else 1
+    unit = fractal_size(placed)
     units = placed.to_storage(definition, mask).reshape(-1, unit).any(axis=1)
     edges = np.flatnonzero(np.diff(units, prepend=False, append=False)).reshape(-1, 2)
     return (edges * unit * dtypes.bits(dtype) + [0, 7]) // 8

@@ -80,15 +80,17 @@ def diagnoses_html(result: "Comparison") -> str:
     return (f'<ol style="margin:4px 0;padding-left:22px">{items}</ol>' if items else "") + notes
 
 
-def html(result: "Comparison") -> str:
+def html(result: "Comparison", *, brief: bool = False) -> str:
     color = "var(--jp-success-color1,#1b7f3b)" if result.passed else "var(--jp-error-color1,#c62828)"
     word, _, rest = verdict(result).partition(":")
     everything = {value.attrs["long_name"]: f"{value.item():.6g}" for value in result.metrics.values()}
-    folded = f"<details><summary>All metrics</summary>{_grid(everything)}</details>"
+    shown = {} if brief else facts(result)
+    folded = _grid(facts(result) | everything if brief else everything)
+    folded = f"<details><summary>{'Metrics' if brief else 'All metrics'}</summary>{folded}</details>"
     return (
         f'<div style="border-left:4px solid {color};padding:2px 12px;max-width:860px;line-height:1.5">'
         f'<div><b style="color:{color}">{word}</b>:{escape(rest)}</div>'
-        f"{diagnoses_html(result)}{_grid(facts(result))}{folded * result.trial.same_shape}</div>"
+        f"{diagnoses_html(result)}{_grid(shown)}{folded * result.trial.same_shape}</div>"
     )
 
 

@@ -1,0 +1,138 @@
+"""Where a kernel's result differs from the golden one."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from opviz.diagnosis import summaries
+from opviz.diagnosis.comparison import Comparison, comparison_of
+from opviz.errors import OpError
+from opviz.labels import Index, TensorLike
+from opviz.layouts.declarations import LAYOUTS, find
+from opviz.ops.calls import Call
+from opviz.ops.snippets import literal
+from opviz.plot.diff_pictures import DiffPicture
+from opviz.plot.scenes import Event, Scene
+from opviz.widgets import markup
+from opviz.widgets.explorer import Explorer
+from opviz.widgets.typed import items
+
+_HINT = "Point at an element, and click to keep it. After a click, scroll or press + and − to zoom."
+_STORED = "as stored"
+
+
+class DiffExplorer(Explorer):
+    """The error in logical and in memory order, with the tile grid. Given a Call, also an element's inputs.
+
+    It takes a result of `ov.compare`, or that function's arguments; `result` holds the comparison. `index` is
+    the marked element, at first the worst. `format` is the order of the memory panel.
+
+    >>> explorer = DiffExplorer([[1, 2], [3, 5]], [[1, 2], [3, 4]])
+    >>> explorer.index, explorer.result.passed
+    ((1, 1), False)
+    """
+
+    index = traitlets.Any(None, help="The logical index of the marked element.")
+    format = traitlets.Any(None, help="The layout of the memory panel, or None for the tensor's own.")
+    window = traitlets.Any(None, help="((first row, stop), (first column, stop)), or None for the whole.")
+
+    def __init__(
+        self,
+        actual: TensorLike | Comparison,
+        golden: TensorLike | Call = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        output: str | None = None,
+        **state: Any,
+    ) -> None:
+        self.result = comparison_of(actual, golden, rtol=rtol, atol=atol, output=output)
+        self.picture = DiffPicture(self.result)
+        self._pointed: Index | None = None
+        self._jumps = 0
+        super().__init__(**{"index": next(iter(self.picture.worst), None)} | state)
+
+    def next_worst(self) -> None:
+        """Zoom in on the worst element, and on each further call on the next."""
+        if worst := self.picture.worst:
+            self._go(worst[self._jumps % len(worst)])
+            self._jumps += 1
+
+    def controls(self) -> Sequence[Any]:
+        verdict = ipywidgets.HTML(summaries.html(self.result, brief=True))
+        if not self.picture.comparable:
+            return [verdict]
+        worst = ipywidgets.Button(description="Next worst", disabled=not self.picture.worst)
+        worst.on_click(lambda _: self.next_worst())
+        whole = ipywidgets.Button(description="Show all")
+        whole.on_click(lambda _: self.update(window=None))
+        goal = ipywidgets.Text(description="go to", continuous_update=False)
+        goal.placeholder = ", ".join(map(str, self.result.trial.golden.dims))
+        goal.observe(self._follow_goal, "value")
+        self._formats = ipywidgets.Dropdown(options=[_STORED, *self._fitting()], description="memory")
+        self._formats.observe(self._follow_format, "value")
+        return [verdict, [worst, whole, goal, self._formats]]
+
+    def scene(self) -> Scene:
+        picture = self.picture
+        if picture.comparable:
+            picture.lay_out(self.format)
+            picture.point(self.index)
+            self.index = picture.index
+            picture.point(self._pointed or self.index)
+            for view in picture.views.values():
+                view.window = self.window
+            name = self.format and find(self.format)[0].name
+            self._formats.value = name if name in self._formats.options else _STORED
+        return picture.scene()
+
+    def slide(self) -> Scene:
+        return self.picture.slide()
+
+    def on_event(self, event: Event) -> None:
+        if self.picture.navigate(event):
+            self.window = self.picture.views["golden"].window if self.picture.comparable else None
+            return
+        self._pointed = self.picture.index_at(event)
+        if event.kind == "click" and self._pointed:
+            self.index = self._pointed
+
+    def readout(self) -> Sequence[str]:
+        return [*self.picture.readout(), *[markup.hint(_HINT)] * self.picture.comparable]
+
+    def code(self) -> str:
+        golden = "call" if self.result.subject else "golden"
+        state = {name: getattr(self, name) for name in ("index", "format", "window")}
+        compared, shown = (
+            "".join(f", {name}={literal(value)}" for name, value in options.items() if value is not None)
+            for options in (self.result.options, state)
+        )
+        return f"result = ov.compare(actual, {golden}{compared})\nov.show(result{shown})"
+
+    def _fitting(self) -> list[str]:
+        """The layouts that can hold this shape without being nearly all padding."""
+        names = ["ND"]
+        for name, layout in LAYOUTS.items():
+            with suppress(OpError):
+                most = max(4 * self.result.error.size, 2**22)
+                names += [name] * (not layout.plain and self.picture.placed(name).slots <= most)
+        return names
+
+    def _go(self, index: Any) -> None:
+        with self.changing():
+            self.picture.point(index)
+            self.index, self._pointed = self.picture.index, None
+            self.picture.reveal(self.index)
+            self.window = self.picture.views["golden"].window
+
+    def _follow_goal(self, change: Any) -> None:
+        with self.changing():
+            if change.new.strip():
+                self._go(items(change.new))
+
+    def _follow_format(self, change: Any) -> None:
+        if not self.busy:
+            self.format = None if change.new == _STORED else change.new
