@@ -3,7 +3,6 @@
 import functools
 import importlib
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -12,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from opviz.errors import OpWarning, refusal, suggest
+from opviz.errors import refusal, suggest, warn, warning
 from opviz.labels import on_device, to_host
 
 NAMES = ("auto", "numpy", "numba", "cupy")
@@ -83,18 +82,20 @@ class Kernels:
 def kernels_for(*arrays: Any, size: int | None = None, transfer_pays: bool = False) -> Iterator[Kernels]:
     """The kernels for a job on bare `arrays`, of `size` elements (by default the largest array's).
 
-    `transfer_pays` says that the job does enough work on each byte to be worth moving host data to a device.
+    `transfer_pays` says that the job does enough work on each byte to be worth moving it to a device.
     """
     from_device = any(map(on_device, arrays))
     chosen = requested()
     if chosen == "auto":
         size = max((array.size for array in arrays), default=0) if size is None else size
-        if (from_device or transfer_pays) and _device_works():
+        large = size >= NUMBA_FROM
+        if (from_device or (transfer_pays and large)) and _device_works():
             chosen = "cupy"
         else:
-            chosen = "numba" if size >= NUMBA_FROM and not obstacle("numba") else "numpy"
+            chosen = "numba" if large and not obstacle("numba") else "numpy"
+    faults = _package("cupy").faults() if from_device or chosen == "cupy" else nullcontext()
     # NaN and overflow are results that the specs define, not accidents to warn about.
-    with np.errstate(all="ignore"), _package("cupy").faults() if chosen == "cupy" else nullcontext():
+    with np.errstate(all="ignore"), faults:
         yield Kernels(chosen, from_device)
 
 
@@ -131,5 +132,5 @@ def _device_works() -> bool:
     if not _package("cupy").device_present():
         return False
     if found := obstacle("cupy"):
-        warnings.warn(f"opviz is using the CPU because {found[0]}; {found[1]}.", OpWarning, stacklevel=2)
+        warn(warning("backend", f"opviz is using the CPU because {found[0]}", found[1]))
     return not found

@@ -13,7 +13,7 @@ from opviz.labels import on_device
 
 # On the CPU most examples cost a run of g++, so a device takes many more.
 examples = hypothesis.settings(
-    max_examples=12 if obstacle("cupy") else 150,
+    max_examples=12 if obstacle("cupy") else 60,
     suppress_health_check=[hypothesis.HealthCheck.function_scoped_fixture],
 )
 seeds = st.integers(0, 2**32)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opviz import dtypes
@@ -17,7 +17,6 @@ from tests.cuda.arrays import (
     assert_close,
     assert_same_bits,
     awkward,
-    examples,
     offsets,
     on_both,
     ordinary,
@@ -79,16 +78,12 @@ def test_every_grid_and_rule(cuda, scheme, scale):
 
 
 @pytest.mark.gpu
-@examples
+@pytest.mark.parametrize("scheme", SCHEMES)
+@settings(max_examples=15)
 @given(
-    st.sampled_from(CUTS),
-    st.sampled_from(SCHEMES),
-    st.sampled_from([math.inf, 3.3]),
-    st.sampled_from(dtypes.FLOATS),
-    seeds,
-    offsets,
+    st.sampled_from(CUTS), st.sampled_from([math.inf, 3.3]), st.sampled_from(dtypes.FLOATS), seeds, offsets
 )
-def test_any_combination(cut, scheme, clip, dtype, seed, offset):
+def test_any_combination(scheme, cut, clip, dtype, seed, offset):
     x, quantizer = awkward(cut[0], dtype, seed), Quantizer(*scheme, cut[1], clip)
     assert_close(*on_both("fake_quant", x, quantizer, offset=offset))
     assert_same_errors(x, quantizer, offset=offset)

@@ -1,4 +1,4 @@
-"""The kernels, structs and enums that the .cu files declare, read from the source so that nothing can drift."""
+"""The kernels, structs and enums of the .cu files, read from the source so that nothing can drift."""
 
 import functools
 import re

@@ -1,4 +1,4 @@
-"""Quantizing a stack of float matrices block by block, and measuring the error. See `kernels/quantizer.py`."""
+"""Quantizing a stack of matrices block by block, and measuring the error. See `kernels/quantizer.py`."""
 
 import math
 from typing import Any

@@ -18,7 +18,7 @@ _NAMES = {dtype: name for name, dtype in NUMBERS.items()}
 
 
 def launch(name: str, threads: int, *arguments: Any, **template: Any) -> None:
-    """Run a kernel over `threads` pieces of work. As in C++, template types are deduced from the arguments."""
+    """Run a kernel over `threads` pieces of work. As in C++, the arguments imply template types."""
     if not threads:
         return
     kernel = kernels()[name]

@@ -6,15 +6,16 @@ of a chunk gets its own copy of its scale, so the same vector loops serve blocks
 
 from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from opviz.kernels.numba.compiling import helper, kernel
 from opviz.kernels.numba.floats import load, plus
-from opviz.kernels.quantizer import LOW_BITS, SLACK
+from opviz.kernels.quantizer import GREATEST_SCALE, LOW_BITS, SLACK
 
 CHUNK = 1024
 HALF_EVEN, HALF_AWAY, FLOOR, CEIL, TRUNC = range(5)
-f32, f64, i32, u32 = np.float32, np.float64, np.int32, np.uint32
+f32, f64, i32, i64, u32 = np.float32, np.float64, np.int32, np.int64, np.uint32
 
 
 class Shape(NamedTuple):
@@ -73,12 +74,12 @@ def find_bounds(x: np.ndarray, shape: Shape, clip: float, lows: np.ndarray, high
 def quantize(
     x: np.ndarray, shape: Shape, rule: Rule, scales: np.ndarray, zeros: np.ndarray, y: np.ndarray
 ) -> None:
-    buffers = np.zeros((4, CHUNK), f32)
+    q, scale, zero = np.zeros(CHUNK, f32), np.zeros(CHUNK, f32), np.zeros(CHUNK, f32)
     for start in range(0, x.size, CHUNK):
-        q, scale, _ = _codes(x[start : start + CHUNK], start, shape, rule, scales, zeros, buffers)
-        out = y[start : start + CHUNK]
-        for i in range(out.size):
-            out[i] = q[i] * scale[i]
+        chunk = x[start : start + CHUNK]
+        _spread(scales, start, shape, scale[: chunk.size])
+        _spread(zeros, start, shape, zero[: chunk.size])
+        _quantize_chunk(chunk, scale, zero, rule, q[: chunk.size], y[start : start + CHUNK])
 
 
 @kernel
@@ -86,11 +87,14 @@ def measure(
     x: np.ndarray, shape: Shape, rule: Rule, scales: np.ndarray, zeros: np.ndarray, codes: np.ndarray
 ) -> np.ndarray:
     """The fields of ErrorSums. `codes`, unless empty, counts codes by the high half of their pattern."""
-    buffers, totals = np.zeros((4, CHUNK), f32), np.zeros(11)
+    q, scale, zero, y = np.zeros(CHUNK, f32), np.zeros(CHUNK, f32), np.zeros(CHUNK, f32), np.zeros(CHUNK, f32)
+    totals = np.zeros(11)
     for start in range(0, x.size, CHUNK):
         chunk = x[start : start + CHUNK]
-        q, scale, zero = _codes(chunk, start, shape, rule, scales, zeros, buffers)
-        _add_errors(chunk, q, scale, zero, rule, totals)
+        _spread(scales, start, shape, scale[: chunk.size])
+        _spread(zeros, start, shape, zero[: chunk.size])
+        _quantize_chunk(chunk, scale, zero, rule, q[: chunk.size], y)
+        _add_errors(chunk, y, scale, zero, rule, totals)
         for i in range(chunk.size if codes.size else 0):
             codes[np.uint64(f32(q[i] + zero[i]).view(u32) >> 16)] += abs(chunk[i]) < np.inf
     return totals
@@ -121,40 +125,37 @@ def add_moments(patterns: np.ndarray, moments: np.ndarray) -> None:
         moments[high, 2] += low * low
 
 
-@kernel
-def _codes(
-    x: np.ndarray,
-    start: int,
-    shape: Shape,
-    rule: Rule,
-    scales: np.ndarray,
-    zeros: np.ndarray,
-    buffers: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """q, the scale and the zero point for each element of a chunk. `zeros` is empty if there are none."""
-    q, scale, zero, spare = (
-        buffers[0, : x.size],
-        buffers[1, : x.size],
-        buffers[2, : x.size],
-        buffers[3, : x.size],
-    )
-    _spread(scales, start, shape, scale)
-    if zeros.size:
-        _spread(zeros, start, shape, zero)
+@helper
+def _quantize_chunk(
+    x: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule, q: np.ndarray, y: np.ndarray
+) -> None:
+    if rule.rounding == HALF_EVEN and rule.mantissa < 0 and not rule.table.size:  # the usual case, in one loop
+        for i in range(x.size):
+            code = np.rint(_in_steps(x[i], scale[i], zero[i], rule))
+            q[i], y[i] = code, code * scale[i]
+        return
     for i in range(x.size):
-        u = _clamp(x[i], -rule.clip, rule.clip) / scale[i]
-        q[i] = _clamp(u, rule.low - zero[i], rule.high - zero[i])
+        q[i] = _in_steps(x[i], scale[i], zero[i], rule)
     if rule.table.size:
-        _look_up(q, rule.table, spare)
+        _look_up(q, rule.table, y)
     elif rule.mantissa < 0:
         _round(q, rule.rounding)
     else:
-        _round_to_floats(q, rule, spare)
-    return q, scale, zero
+        _round_to_floats(q, rule, y)
+    for i in range(x.size):
+        y[i] = q[i] * scale[i]
+
+
+@helper
+def _in_steps(x: float, scale: float, zero: float, rule: Rule) -> float:
+    return _clamp(_clamp(x, -rule.clip, rule.clip) / scale, rule.low - zero, rule.high - zero)
 
 
 @helper
 def _spread(per_block: np.ndarray, start: int, shape: Shape, out: np.ndarray) -> None:
+    """A value for each element of the chunk at `start`. With no values, `out` stays as it is."""
+    if not per_block.size or (start and per_block.size == 1):
+        return
     for line in range(start // shape.columns, (start + out.size - 1) // shape.columns + 1):
         origin = line * shape.columns - start
         column, values = max(-origin, 0), _of_line(per_block, line, shape)
@@ -213,29 +214,68 @@ def _look_up(q: np.ndarray, table: np.ndarray, u: np.ndarray) -> None:
 
 @helper
 def _add_errors(
-    chunk: np.ndarray, q: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule, totals: np.ndarray
+    x: np.ndarray, y: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule, totals: np.ndarray
 ) -> None:
-    finite = clipped = zeroed = i32(0)
-    xx = xy = yy = es = clipped_ee = zeroed_ee = rounded_ee = 0.0
+    """Most chunks are all finite and unclipped, and their sums take half the work."""
+    unusual = zeroed = i32(0)
+    for i in range(x.size):
+        unusual = i32(unusual + (not _in_range(x[i], scale[i], zero[i], rule)))
+        zeroed = i32(zeroed + ((x[i] != f32(0)) & (y[i] == f32(0))))
+    if unusual:
+        sums = _all_sums(x, y, scale, zero, rule)
+    else:
+        sums = _usual_sums(x, y, zeroed)
+    for field in range(totals.size - 1):
+        totals[field] += sums[field]
+    totals[-1] = max(totals[-1], sums[-1])
+
+
+@helper
+def _usual_sums(xs: np.ndarray, ys: np.ndarray, zeroed: int) -> tuple[float, ...]:
+    xx = yy = es = zeroed_ee = rounded_ee = 0.0
     worst = 0  # the bits of a float64, since an integer maximum vectorizes
-    for i in range(chunk.size):
-        counts = abs(chunk[i]) < f32(np.inf)
-        x, y = (chunk[i], q[i] * scale[i]) if counts else (f32(0), f32(0))
-        floor = (rule.low - zero[i]) * scale[i] * f32(SLACK)
-        ceiling = (rule.high - zero[i]) * scale[i] * f32(SLACK)
-        is_clipped = (x < floor) | (x > ceiling) | (abs(x) > rule.clip)
-        is_zeroed = (x != f32(0)) & (y == f32(0)) & ~is_clipped
-        finite, clipped, zeroed = i32(finite + counts), i32(clipped + is_clipped), i32(zeroed + is_zeroed)
-        e = f64(y) - f64(x)
-        xx, xy, yy = plus(xx, f64(x) * f64(x)), plus(xy, f64(x) * f64(y)), plus(yy, f64(y) * f64(y))
-        es, worst = plus(es, e), max(worst, f64(abs(e)).view(np.int64))
+    for i in range(xs.size):
+        x, y = f64(xs[i]), f64(ys[i])
+        e = y - x
+        lost, rounding = (e, 0.0) if y == 0 else (0.0, e)
+        xx, yy, es = _plus_product(xx, x, x), _plus_product(yy, y, y), plus(es, e)
+        zeroed_ee, rounded_ee = _plus_product(zeroed_ee, lost, e), _plus_product(rounded_ee, rounding, e)
+        worst = max(worst, f64(abs(e)).view(i64))
+    xy = (xx - zeroed_ee + yy - rounded_ee) / 2
+    return f64(xs.size), 0.0, f64(zeroed), xx, xy, yy, es, 0.0, zeroed_ee, rounded_ee, i64(worst).view(f64)
+
+
+@helper
+def _all_sums(xs: np.ndarray, ys: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule) -> tuple[float, ...]:
+    count = clipped = zeroed = i32(0)
+    xx = xy = yy = es = clipped_ee = zeroed_ee = rounded_ee = 0.0
+    worst = 0
+    for i in range(xs.size):
+        finite = abs(xs[i]) < f32(np.inf)
+        x, y = (f64(xs[i]), f64(ys[i])) if finite else (0.0, 0.0)
+        is_clipped = finite & (not _in_range(xs[i], scale[i], zero[i], rule))
+        is_zeroed = (x != 0) & (y == 0) & (not is_clipped)
+        count, clipped, zeroed = i32(count + finite), i32(clipped + is_clipped), i32(zeroed + is_zeroed)
+        e = y - x
+        xx, xy, yy = _plus_product(xx, x, x), _plus_product(xy, x, y), _plus_product(yy, y, y)
+        es, worst = plus(es, e), max(worst, f64(abs(e)).view(i64))
         clipped_ee = plus(clipped_ee, e * e if is_clipped else 0.0)
         zeroed_ee = plus(zeroed_ee, e * e if is_zeroed else 0.0)
         rounded_ee = plus(rounded_ee, 0.0 if is_clipped | is_zeroed else e * e)
-    sums = (f64(finite), f64(clipped), f64(zeroed), xx, xy, yy, es, clipped_ee, zeroed_ee, rounded_ee)
-    for field, value in enumerate(sums):
-        totals[field] += value
-    totals[-1] = max(totals[-1], np.int64(worst).view(f64))
+    counts = f64(count), f64(clipped), f64(zeroed)
+    return *counts, xx, xy, yy, es, clipped_ee, zeroed_ee, rounded_ee, i64(worst).view(f64)
+
+
+@helper
+def _in_range(x: float, scale: float, zero: float, rule: Rule) -> bool:
+    """Finite, and not clipped."""
+    floor, ceiling = (rule.low - zero) * scale * f32(SLACK), (rule.high - zero) * scale * f32(SLACK)
+    return (x >= floor) & (x <= ceiling) & (abs(x) <= min(rule.clip, f32(GREATEST_SCALE)))
+
+
+@numba.njit(fastmath={"reassoc", "contract"}, forceinline=True, no_cpython_wrapper=True)
+def _plus_product(total: float, a: float, b: float) -> float:
+    return total + a * b
 
 
 @helper
