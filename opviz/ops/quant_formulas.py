@@ -26,24 +26,28 @@ def block_of(shape: Sequence[int], recipe: Recipe, index: Index) -> Box:
     return tuple(range(i - i % size, min(i - i % size + size, n)) for i, size, n in sizes)
 
 
-def explained(x: DataArray, recipe: Recipe, index: Index) -> tuple[str, Any]:
-    """The formula and the value."""
-    block = block_of(x.shape, recipe, index)
-    part = slices(point(index) if recipe.ignores_data else block)
+def bounds_at(x: DataArray, recipe: Recipe, index: Index) -> tuple[np.ndarray, Quantizer]:
+    """The two bounds from which an element's scale comes, and the quantizer."""
+    part = slices(point(index) if recipe.ignores_data else block_of(x.shape, recipe, index))
     with kernels_for(x.data, size=x.size if recipe.needs_peak else x.data[part].size) as kernels:
         job = Pass(x, recipe, kernels, [part])
-        quantizer = recipe.quantizer(peak=job.peak)
-        bounds = job.bounds(part, read(x, part, kernels)).reshape(2, 1)
-        given = dtypes.narrowed(np.array([at(x, index)]), dtypes.float32)
-        steps = quantize(given, *scales(bounds, quantizer.grid, quantizer.scaling), quantizer)
-        steps = Quantized(*(step[0] for step in steps))
-        below, above = reaches(bounds[:, 0], quantizer.scaling)
-        source = "clip" if recipe.fixed_threshold else f"from x{box_text(block)}"
-        lines = [
-            f"{_bounds_text(-below, above, recipe)} ({source}{_CHOSEN[recipe.calibrator]})",
-            _scale_text(steps, -below, above, quantizer),
-            *_element_lines(steps, quantizer, element("y", index)),
-        ]
+        return job.bounds(part, read(x, part, kernels)).reshape(2), recipe.quantizer(peak=job.peak)
+
+
+@np.errstate(all="ignore")
+def explained(x: DataArray, recipe: Recipe, index: Index) -> tuple[str, Any]:
+    """The formula and the value."""
+    bounds, quantizer = bounds_at(x, recipe, index)
+    given = dtypes.narrowed(np.array([at(x, index)]), dtypes.float32)
+    steps = quantize(given, *scales(bounds[:, None], quantizer.grid, quantizer.scaling), quantizer)
+    steps = Quantized(*(step[0] for step in steps))
+    below, above = reaches(bounds, quantizer.scaling)
+    source = "clip" if recipe.fixed_threshold else f"from x{box_text(block_of(x.shape, recipe, index))}"
+    lines = [
+        f"{_bounds_text(-below, above, recipe)} ({source}{_CHOSEN[recipe.calibrator]})",
+        _scale_text(steps, -below, above, quantizer),
+        *_element_lines(steps, quantizer, element("y", index)),
+    ]
     return "\n".join(lines), steps.y
 
 

@@ -4,16 +4,14 @@ Values are binned by the high bits of their float32 pattern, so a bin is at most
 With running sums over the bins, the values that take one level cost one look-up.
 """
 
-from typing import Any
-
 import numpy as np
 from xarray import DataArray
 
-from opviz.kernels.numpy.rounding import scales
-from opviz.kernels.quantizer import BINS, LOW_BITS, SLACK, ErrorSums, Quantizer
+from opviz.kernels.quantizer import BINS, LOW_BITS, SLACK, ErrorSums
 from opviz.ops.quant_passes import extremes, on_host, parts_of, read
 from opviz.ops.quant_recipes import Recipe
 from opviz.quant.measures import kernels_on
+from opviz.quant.staircases import Staircase
 
 
 class ValueIndex:
@@ -64,10 +62,7 @@ class ValueIndex:
     def error_sums(self, recipe: Recipe) -> ErrorSums:
         """For a recipe with one scale for the tensor. SQNR is good to about 0.001 dB; `max_error` is NaN."""
         quantizer = recipe.quantizer()
-        with np.errstate(all="ignore"):
-            scale, zero = scales(self.bounds(recipe), quantizer.grid, quantizer.scaling)
-            levels = ((quantizer.grid.levels - zero) * scale).astype(np.float64)
-        edges = _edges(levels, quantizer)
+        levels, edges, _ = Staircase.of(self.bounds(recipe), quantizer)
         cuts = np.concatenate([[0], np.searchsorted(self.values, edges), [len(self.values)]])
         start = self.values.searchsorted(max(levels[0] * SLACK, -quantizer.clip))
         stop = self.values.searchsorted(min(levels[-1] * SLACK, quantizer.clip), "right")
@@ -95,14 +90,3 @@ class ValueIndex:
 
 def _first_value(bins: np.ndarray, low: int = 0) -> np.ndarray:
     return ((bins << LOW_BITS) + low).view(np.float32)
-
-
-def _edges(levels: np.ndarray, quantizer: Quantizer) -> np.ndarray:
-    """The least value that takes each level but the first."""
-    lower, upper = levels[:-1], levels[1:]
-    edges: Any = (lower + upper) / 2
-    if quantizer.rounding in ("floor", "ceil", "trunc"):
-        down = upper > 0 if quantizer.rounding == "trunc" else quantizer.rounding == "floor"
-        edges = np.where(down, upper, np.nextafter(lower, np.inf))
-    # Nothing is left beyond ±clip to take the levels there.
-    return np.where(np.abs(edges) > quantizer.clip * SLACK, np.copysign(np.inf, edges), edges)
