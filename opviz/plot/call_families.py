@@ -6,6 +6,17 @@ from opviz.ops.calls import Call
 from opviz.plot.call_pictures import CallPicture
 
 PICTURES = {
+    "batch_norm": "opviz.plot.batch_norm_pictures:BatchNormPicture",
+    "split_join": "opviz.plot.join_pictures:PiecesPicture",
+    **dict.fromkeys(["Pack", "ConcatD", "ConcatV2D"], "opviz.plot.join_pictures:PackOrConcatPicture"),
+    "DropOutGenMask": "opviz.plot.mask_pictures:DropoutPicture",
+    "RandomChoiceWithMask": "opviz.plot.mask_pictures:ChoicePicture",
+    "TruncatedNormal": "opviz.plot.normal_pictures:TruncatedNormalPicture",
+    "LinSpace": "opviz.plot.line_pictures:LinePicture",
+    "matmul": "opviz.plot.matmul_pictures:MatmulPicture",
+    "SimulatedQuantize": "opviz.plot.staircase_pictures:SimulationPicture",
+    "FakeQuant": "opviz.plot.staircase_pictures:FakeQuantPicture",
+    "layout": "opviz.plot.transdata_pictures:TransDataPicture",
     "reduce": "opviz.plot.reduce_pictures:ReducePicture",
 }
 """By op name or else by family. Each is imported when it is first needed."""

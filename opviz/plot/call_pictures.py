@@ -51,7 +51,15 @@ class CallPicture:
     def scene(self) -> Scene:
         inputs, outputs = self._panels(self.inputs), self._panels(self.outputs)
         outputs[:1] = [replace(panel, sign="→") for panel in outputs[:1]]
-        rows = [inputs + outputs] if len(inputs + outputs) <= 4 else [inputs, outputs]
+        scalars = [panel for panel in inputs if not self.views[panel.name].x.ndim]
+        main = [panel for panel in inputs if self.views[panel.name].x.ndim] + outputs
+        rows = (
+            [inputs + outputs]
+            if len(inputs + outputs) <= 4
+            else [main, scalars]
+            if len(main) <= 4
+            else [inputs, outputs]
+        )
         left_out = len(self.views) - len(inputs + outputs)
         return Scene(
             rows, self.call.op, self.summary() + f" {left_out} more tensors are not drawn." * bool(left_out)

@@ -52,9 +52,11 @@ class Cells:
             keys.append(
                 Ramp(-limit if (values < 0).any() else 0, limit if (values > 0).any() else 0, self.color)
             )
-        if np.isnan(values).any():
+        if self.groups is None and values.dtype == bool and not readable:
+            keys.append(Key("true", self.color or palette.POSITIVE))
+        if self._marks_nonfinite and np.isnan(values).any():
             keys.append(Key("NaN", palette.NONFINITE))
-        if np.isinf(values).any():
+        if self._marks_nonfinite and np.isinf(values).any():
             keys.append(Key("±∞", palette.GREEN))
         if self.padding is not None and self.padding.any():
             keys.append(Key("padding", palette.MUTED, "hatch"))
@@ -78,8 +80,15 @@ class Cells:
         if ruled:
             lines = [xy(at, y[[0, -1]]) for at in x] + [xy(x[[0, -1]], at) for at in y]
             yield Shape(np.array(lines), palette.PAPER)
+        else:  # zeros have no colour, and would leave the matrix without an edge
+            yield from Boxes([x[0], y[0], x[-1], y[-1]], palette.FAINT, width=1).primitives(frame)
         yield from self.seams
         yield from text
+
+    @property
+    def _marks_nonfinite(self) -> bool:
+        """In a small matrix of groups the text says NaN, and the colour is needed for the group."""
+        return self.groups is None or not self.numbers or max(self.values.shape) > 12
 
     def _limit(self) -> float:
         if self.limit is not None:
@@ -112,7 +121,8 @@ class Cells:
             opacity = np.where(self.groups < 0, 0, 0.65 * strength)
         # A cell with no colour of its own is faintly grey, so that it is still seen as a cell.
         blank = opacity < 0.07
-        cases = [np.isnan(values), np.isinf(values), blank & ruled]
+        marked = self._marks_nonfinite
+        cases = [np.isnan(values) & marked, np.isinf(values) & marked, blank & ruled]
         choice = np.select(cases, [-1, -2, -3], choice)
         opacity = np.select(cases, [strength, strength, 0.11], opacity)
         if self.faded is not None:

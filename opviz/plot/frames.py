@@ -10,7 +10,7 @@ from opviz.plot import legends
 from opviz.plot.lettering import LARGE, NORMAL, SMALL, text_width, wrapped
 from opviz.plot.palette import INK, MUTED
 from opviz.plot.primitives import Points, Primitive, Text, xy
-from opviz.plot.scenes import Panel, Scene
+from opviz.plot.scenes import Nesting, Panel, Scene
 from opviz.plot.ticks import ticks
 
 WIDTH = 760
@@ -29,6 +29,8 @@ class Frame:
     height: float
     left: float = 0.0
     top: float = 0.0
+    headroom: float = 0.0
+    """The least room above it, so that the headings of a row are level."""
 
     @cached_property
     def x_ticks(self) -> dict[float, str]:
@@ -44,12 +46,15 @@ class Frame:
         labels = max((text_width(text, SMALL) + 7 for text in self.y_ticks.values()), default=0)
         if labels and not self.panel.grid:
             labels = max(labels, 40)
-        return round(labels) + LINE * bool(self.panel.y.label)
+        label = self.panel.y.label
+        return round(labels) + (sum(line_widths(label)) if isinstance(label, Nesting) else LINE * bool(label))
 
     @property
     def x_depth(self) -> float:
         """The room for the x axis: above a grid and below a chart."""
-        return (LINE + 2) * bool(self.x_ticks) + LINE * bool(self.panel.x.label)
+        label = self.panel.x.label
+        lines = len(label.lines) if isinstance(label, Nesting) else bool(label)
+        return (LINE + 2) * bool(self.x_ticks) + LINE * lines
 
     @property
     def room(self) -> float:
@@ -62,7 +67,7 @@ class Frame:
     @property
     def above(self) -> float:
         heading = (LINE + 2) * bool(self.panel.title) + (LINE - 2) * len(self.notes)
-        return heading + 5 + self.x_depth * self.panel.grid
+        return max(heading + 5 + self.x_depth * self.panel.grid, self.headroom)
 
     @property
     def below(self) -> float:
@@ -115,10 +120,11 @@ def arrange(scene: Scene, width: float = WIDTH) -> Page:
     y += 6 * bool(scene.title)
     for panels in (part for row in scene.rows for part in _broken(row, room)):
         row, x = _sized(panels, room), float(_EDGE)
-        y += max(frame.above for frame in row)
+        headroom = max(frame.above for frame in row)
+        y += headroom
         for frame in row:
             x += frame.indent + _SIGN * bool(frame.panel.sign)
-            frames.append(replace(frame, left=round(x), top=round(y)))
+            frames.append(replace(frame, left=round(x), top=round(y), headroom=headroom))
             x += frame.room + _GAP
         y += max(frame.height + frame.below for frame in row) + 12
     for line in wrapped(scene.caption, room):
@@ -129,10 +135,16 @@ def arrange(scene: Scene, width: float = WIDTH) -> Page:
     return Page(round(min(width, max(ends, default=1) + _EDGE)), round(y), frames, texts)
 
 
+def line_widths(label: Nesting) -> list[int]:
+    """Beside a y axis. Short texts stand upright, and a line of longer ones is turned on its side."""
+    widest = (max(text_width(text, SMALL) for *_, text in spans) for _, spans in label.lines)
+    return [max(round(width) + 7, LINE + 1) if width <= 32 else LINE for width in widest]
+
+
 def _text_room(panel: Panel) -> float:
     """What the heading and the legend need, within reason, however narrow the panel."""
     title, note = 1.08 * text_width(panel.title, NORMAL + 1), text_width(panel.note, SMALL)
-    return max(min(title, 200), min(note, 130), *map(legends.width, panel.legend), 0)
+    return max(min(title, 200), min(note, 165), *map(legends.width, panel.legend), 0)
 
 
 def _broken(row: Sequence[Panel], room: float) -> Iterator[list[Panel]]:

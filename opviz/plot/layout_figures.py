@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -47,7 +46,7 @@ def layout(
     formats = [format] if other is None else [format, other]
     picture = LayoutPicture(x, placements_of(x, formats, origin, c0=c0, rows=rows, groups=groups))
     picture.point(index, offset)
-    scene = _annotated(picture, picture.scene(step, color, offset))
+    scene = picture.annotated(picture.scene(step, color, offset))
     return painter.draw(scene if ax is None else Scene([[scene.panels[STEPS[step][0]]]]), ax)
 
 
@@ -58,7 +57,7 @@ def save_walk(picture: LayoutPicture, path: str | os.PathLike[str], step: str, c
         frames = []
         for offset in [*range(stride - 1, slots - 1, stride), slots - 1] if slots else [None]:
             picture.point(offset=offset)
-            figure = painter.figure(_annotated(picture, picture.scene(step, color, offset), lines=1))
+            figure = painter.figure(picture.annotated(picture.scene(step, color, offset), lines=1))
             frames.append(Image.open(io.BytesIO(figure.png())))
         picture.pointed = pointed
         size = max(frame.width for frame in frames), max(frame.height for frame in frames)
@@ -67,8 +66,3 @@ def save_walk(picture: LayoutPicture, path: str | os.PathLike[str], step: str, c
             page.paste(frame)
         pauses = [200] * (len(pages) - 1) + [2000]
         pages[0].save(scratch, save_all=True, append_images=pages[1:], duration=pauses, loop=0)
-
-
-def _annotated(picture: LayoutPicture, scene: Scene, lines: int | None = None) -> Scene:
-    """A figure has no read-out, so the caption takes it."""
-    return replace(scene, caption="\n".join([scene.caption, *picture.readout()[:lines]]))

@@ -1,6 +1,7 @@
 """The order of memory, drawn: arrows from one numbered stop to the next."""
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from opviz.plot import palette
 from opviz.plot.frames import Frame
+from opviz.plot.layout_sheets import Stages
 from opviz.plot.lettering import SMALL, text_width
 from opviz.plot.marks import Arrow, Boxes
 from opviz.plot.primitives import Primitive, Shape, Text, xy
@@ -15,7 +17,7 @@ from opviz.plot.scenes import Axis, Mark, Panel
 
 _RADIUS, _WIDTH = 8.5, 2.5
 """Pixels, of a badge and of a leg."""
-_PITCH, _GAP = 1.4, 0.7
+_PITCH, _GAP = 1.6, 1.0
 """Cells, in a sketch: from one box to the next, and for those left out."""
 
 
@@ -28,6 +30,8 @@ class Walk:
     legs: bool = True
     over: Mark | None = None
     """The cells below, whose numbers stay legible where a leg crosses them."""
+    reached: float = math.inf
+    """The legs to later numbers are faint."""
 
     def primitives(self, frame: Frame) -> Iterator[Primitive]:
         corners = frame.to_pixels(self.boxes.reshape(-1, 2, 2))
@@ -57,6 +61,7 @@ class Walk:
                 short = np.min(np.array([wide[i + 1] + 2, high + 2]) / np.abs(step))
             x, y = frame.to_data(centres[i] + np.outer([0, 1 - short], step)).T
             width, opacity = (0.8 * _WIDTH, 0.6) if slanted else (_WIDTH, 1.0)
+            opacity *= 0.2 if self.numbers[i + 1] > self.reached else 1
             if self.numbers[i + 1] > self.numbers[i] + 1:
                 yield Shape([xy(x, y)], palette.INK, width=width, opacity=opacity, dash=True)
                 x, y = frame.to_data(centres[i] + np.outer([1 - short - 1 / length, 1 - short], step)).T
@@ -78,43 +83,63 @@ class Walk:
                 )
 
 
+@dataclass(frozen=True)
+class Runs:
+    """Where cells are too small to be ruled, lines between the runs of `shape` that are whole in memory."""
+
+    rows: range
+    columns: range
+    shape: tuple[int, int]
+
+    def primitives(self, frame: Frame) -> Iterator[Primitive]:
+        rows, columns = self.rows, self.columns
+        if 3 <= frame.height / len(rows) < 7:
+            lines = [xy([columns.start, columns.stop], at) for at in rows if at % self.shape[0] == 0]
+            lines += [xy(at, [rows.start, rows.stop]) for at in columns if at % self.shape[1] == 0]
+            yield Shape(lines, palette.PAPER, opacity=0.7)
+
+
+def hue(strip: int) -> str:
+    hues = [color for color in palette.CYCLE if color != palette.GREY]
+    return hues[strip % len(hues)]
+
+
 def shade(tile: int, strip: int) -> str:
     """A hue for each `strip` of tiles, paler from one tile to the next."""
-    hues = [color for color in palette.CYCLE if color != palette.GREY]
     shades = min(strip, 4)
     paleness = 0.66 * (tile % strip % shades) / shades
-    channels = bytes.fromhex(hues[tile // strip % len(hues)][1:])
+    channels = bytes.fromhex(hue(tile // strip)[1:])
     return "#" + bytes(round(channel + (255 - channel) * paleness) for channel in channels).hex()
 
 
-def sketch(
-    name: str, shape: tuple[int, int], number: Callable[[Any, Any], Any], strip: int | None, **options: Any
-) -> Panel:
-    """The walk through a grid of any `shape`, with its middle rows and columns left out.
-
-    Each `strip` of numbers has a hue of its own; with None, all are grey.
-    """
-    (rows, y), (columns, x) = _kept(shape[0]), _kept(shape[1])
-    numbers = np.broadcast_to(number(rows[:, None], columns), (len(rows), len(columns))).ravel()
+def sketch(name: str, stages: Stages, marked: int | None, **options: Any) -> Panel:
+    """The walk through any number of tiles: the first ones, the last, and that of the offset `marked`."""
+    sheet, size, (height, width) = stages.padded, stages.tile_size, stages.tile_shape
+    grid = math.prod(sheet.down.values()) // height, math.prod(sheet.across.values()) // width
+    row, column = sheet.cell(marked or 0)
+    (rows, y), (columns, x) = _kept(grid[0], row // height), _kept(grid[1], column // width)
+    numbers = (sheet.offset_at(rows[:, None] * height, columns * width) // size).ravel()
     corners, order = xy(x, y[:, None]), np.argsort(numbers)
-    boxes = np.hstack([corners + 0.05, corners + _PITCH - 0.05])[order]
-    numbers = numbers[order]
-    colors = [shade(each // strip, 1) if strip else palette.GREY for each in numbers.tolist()]
+    boxes, numbers = np.hstack([corners + 0.06, corners + _PITCH - 0.06])[order], numbers[order]
     marks: list[Mark] = [
-        Boxes(box, color, width=0, fill=0.45) for box, color in zip(boxes, colors, strict=True)
+        Boxes(box, hue(number // stages.strip), width=0, fill=0.45)
+        for box, number in zip(boxes, numbers.tolist(), strict=True)
     ]
-    marks.append(Walk(boxes, numbers))
-    across, down = (
-        {place + _PITCH / 2: str(count) for count, place in zip(counts, places, strict=True)}
-        | ({places[-1] - _GAP / 2: dots} if counts[-1] >= len(counts) else {})
-        for counts, places, dots in ((columns, x, "…"), (rows, y, "⋮"))
-    )
-    axes = Axis(0, x[-1] + _PITCH, ticks=across), Axis(y[-1] + _PITCH, 0, ticks=down)
-    return Panel(name, *axes, marks, grid=True, **options)
+    if marked is not None:
+        marks.append(Boxes(boxes[numbers == marked // size], palette.BAD, width=2.5))
+    axes = Axis(0, x[-1] + _PITCH, ticks=_ticks(columns, x)), Axis(y[-1] + _PITCH, 0, ticks=_ticks(rows, y))
+    note = f"{grid[0]:,} × {grid[1]:,} tiles" + " · dashes skip some" * (max(grid) > 4)
+    return Panel(name, *axes, [*marks, Walk(boxes, numbers)], grid=True, note=note, **options)
 
 
-def _kept(count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The first and last of `count` rows, and where each starts."""
+def _kept(count: int, chosen: int) -> tuple[np.ndarray, np.ndarray]:
+    """Four of `count` rows, and where each starts. They take the same room whichever is `chosen`."""
     if count <= 4:
         return np.arange(count), _PITCH * np.arange(count)
-    return np.array([0, 1, 2, count - 1]), _PITCH * np.arange(4) + (0, 0, 0, _GAP)
+    kept = np.array([0, 1, chosen if 2 < chosen < count - 1 else 2, count - 1])
+    gaps = np.cumsum(np.diff(kept, prepend=-1) > 1)
+    return kept, _PITCH * np.arange(4) + _GAP * gaps / gaps[-1]
+
+
+def _ticks(kept: np.ndarray, starts: np.ndarray) -> dict[float, str]:
+    return {start + _PITCH / 2: str(count) for count, start in zip(kept, starts, strict=True)}

@@ -12,6 +12,8 @@ GOLD, SKY, VIOLET, GREY = "#c9a100", "#4fb8e0", "#8a6fe0", "#8b929c"
 CYCLE = (BLUE, ORANGE, GREEN, PINK, GOLD, VIOLET, SKY, GREY)
 NEGATIVE, POSITIVE, NONFINITE = BLUE, ORANGE, "#d926c4"
 GOOD, BAD = GREEN, "#e0443e"
+SHADES = (*CYCLE[:6], GREY, *(f"{color}60" for color in CYCLE[:6]))
+"""For many groups of cells: strong, then pale. Thirteen is a prime, so a row seldom repeats the one above."""
 
 INK, MUTED, FAINT, PAPER = "ink", "muted", "faint", "paper"
 """Stand-ins for the theme's text, quiet text, hairlines and background."""
@@ -30,7 +32,7 @@ def dim_colors(*dim_lists: Iterable[Hashable]) -> dict[Hashable, str]:
 
 def tinted(colors: Iterable[str], choice: np.ndarray, opacity: np.ndarray | float) -> np.ndarray:
     """RGBA bytes: for each element the colour that `choice` picks, at an opacity from 0 to 1."""
-    table = np.array([list(bytes.fromhex(color[1:] + "ff")) for color in colors], np.uint8)
+    table = np.array([list(bytes.fromhex(color[1:].ljust(8, "f"))) for color in colors], np.uint8)
     pixels = table[choice]
-    pixels[..., 3] = np.round(255 * opacity)
+    pixels[..., 3] = np.round(pixels[..., 3] * np.asarray(opacity, float))
     return pixels

@@ -23,12 +23,22 @@ class Mark(Protocol):
 
 
 @dataclass(frozen=True)
+class Nesting:
+    """The label of an axis that several dims share: a line for each dim, the outermost first.
+
+    A line is a colour and some (start, stop, text) spans. Those of all lines but the last are bracketed.
+    """
+
+    lines: Sequence[tuple[str, Sequence[tuple[float, float, str]]]]
+
+
+@dataclass(frozen=True)
 class Axis:
     """Runs from `start` (left, or bottom) to `stop`. `ticks` maps places to labels; None picks round ones."""
 
     start: float
     stop: float
-    label: str | Words = ""
+    label: str | Words | Nesting = ""
     _: KW_ONLY
     log: bool = False
     ticks: Mapping[float, str] | None = None

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from opviz.plot import legends
-from opviz.plot.frames import LINE, Frame
-from opviz.plot.lettering import NORMAL, shortened, text_width
+from opviz.plot.frames import LINE, Frame, line_widths
+from opviz.plot.lettering import NORMAL, SMALL, shortened, text_width
 from opviz.plot.palette import FAINT, INK, MUTED
 from opviz.plot.primitives import Primitive, Shape, Text, xy
-from opviz.plot.scenes import Words
+from opviz.plot.scenes import Nesting, Words
 
 
 def annotations(frame: Frame) -> Iterator[Primitive]:
@@ -22,9 +24,13 @@ def annotations(frame: Frame) -> Iterator[Primitive]:
         yield Text(0, y + 6 + line * (LINE - 2), note, MUTED, align="left")
     if panel.sign:
         yield Text(-frame.indent - 24, min(frame.height / 2, 60), panel.sign, MUTED, size=20)
-    if not isinstance(panel.x.label, str):
+    if isinstance(panel.x.label, Nesting):
+        yield from _nesting(frame, panel.x.label, along_y=False)
+    elif not isinstance(panel.x.label, str):
         yield from _words(panel.x.label, frame.width / 2, _x_label_place(frame), along_y=False)
-    if not isinstance(panel.y.label, str):
+    if isinstance(panel.y.label, Nesting):
+        yield from _nesting(frame, panel.y.label, along_y=True)
+    elif not isinstance(panel.y.label, str):
         yield from _words(panel.y.label, 6 - frame.indent, frame.height / 2, along_y=True)
     yield from legends.draw(panel.legend, frame.room, frame.height + frame.x_depth * (not panel.grid))
 
@@ -48,6 +54,32 @@ def axes(frame: Frame) -> Iterator[Primitive]:
 
 def _x_label_place(frame: Frame) -> float:
     return 8 - frame.x_depth if frame.panel.grid else frame.height + frame.x_depth - 6
+
+
+def _nesting(frame: Frame, label: Nesting, *, along_y: bool) -> Iterator[Primitive]:
+    """Points are (along the axis, away from it) until `order` makes them (x, y)."""
+    axis, order = (frame.panel.y, [1, 0]) if along_y else (frame.panel.x, [0, 1])
+    depths = line_widths(label) if along_y else [LINE] * len(label.lines)
+    edge = -frame.indent if along_y else -frame.x_depth
+    for number, ((color, spans), depth) in enumerate(zip(label.lines, depths, strict=True), 1):
+        away, edge, taken = edge + depth / 2, edge + depth, -np.inf
+        upward, outer = along_y and depth == LINE, number < len(depths)
+        for *ends, text in spans:
+            shares = axis.fraction(ends).clip(0, 1)
+            start, stop = (1 - shares) * frame.height if along_y else shares * frame.width
+            middle, half = (
+                (start + stop) / 2,
+                (SMALL if along_y and not upward else text_width(text, SMALL)) / 2 + 3,
+            )
+            if middle - half < taken:
+                continue
+            taken = middle + half
+            x, y = xy(middle, away)[0, order]
+            yield Text(x, y, text, color, size=SMALL if outer else NORMAL, bold=True, upward=upward)
+            if outer and stop - start > 2 * half + 16:
+                arms = (start + 4, middle - half - 1), (stop - 4, middle + half + 1)
+                paths = [xy([tip, tip, root], [away + 4, away, away])[:, order] for tip, root in arms]
+                yield Shape(paths, color, opacity=0.6)
 
 
 def _words(words: Words, x: float, y: float, *, along_y: bool) -> Iterator[Text]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,13 @@ from opviz.errors import refusal
 from opviz.labels import Box, Index, Spec, TensorLike, to_host
 from opviz.plot import palette
 from opviz.plot.cells import Cells
-from opviz.plot.folding import Folding, Side
+from opviz.plot.dim_axes import dim_axis
+from opviz.plot.folding import Folding
 from opviz.plot.lettering import number
 from opviz.plot.marks import Boxes
 from opviz.plot.pooling import pooled
 from opviz.plot.primitives import Points, Shape, Text, xy
 from opviz.plot.scenes import Axis, Event, Key, Mark, Panel, Ramp
-from opviz.plot.ticks import round_indices
 
 _MOST_CELLS, _FEWEST_CELLS = 256, 8
 """Along one side: an overview has no more, and zooming stops at so few."""
@@ -65,10 +66,13 @@ class TensorView:
         if ends == self.window:
             return
         shape = self.folding.shape
-        spans = [
-            range(length)[slice(*pair)] for length, pair in zip(shape, ends or [[None]] * 2, strict=False)
-        ]
-        if len(spans) != 2 or not all(spans):
+        try:
+            spans = [
+                range(length)[slice(*pair)] for length, pair in zip(shape, ends or [[None]] * 2, strict=True)
+            ]
+        except (TypeError, ValueError):
+            spans = [range(0)]
+        if not all(spans):
             raise refusal("window", f"window is {ends}", f"use a part of {tuple((0, n) for n in shape)}")
         self.rows, self.columns = spans
         self.zoom = max(length / len(span) for length, span in zip(shape, spans, strict=True))
@@ -163,7 +167,7 @@ class TensorView:
         **options: Any,
     ) -> Panel:
         """The window, under `marks`. The functions and `cells` go to `Cells`, and `options` to `Panel`."""
-        heading = {"title": self.name, "note": f"{self.x.dtype.name} {tuple(self.x.shape)}", "grid": True}
+        heading = {"title": self.name, "note": self._note(), "grid": True}
         if not self.x.size:
             nothing = [Boxes([0, 0, 3, 1], palette.FAINT), Text(1.5, 0.5, "no elements", palette.MUTED)]
             return Panel(
@@ -184,9 +188,20 @@ class TensorView:
         heading |= {"legend": grid.legend() + keys, "zoomable": self.zoomable}
         if self.step != (1, 1) and not isinstance(self.x, Spec):
             heading["note"] = f"{heading['note']} · largest of each {self.step[0]}×{self.step[1]}"
-        x = Axis(self.columns.start, self.columns.stop, **self._lettering(self.folding.columns, self.columns))
-        y = Axis(self.rows.stop, self.rows.start, **self._lettering(self.folding.rows, self.rows))
+        x = dim_axis(self.folding.columns, self.columns, self.x.dims, self.colors)
+        y = dim_axis(self.folding.rows, self.rows, self.x.dims, self.colors)
+        y = replace(y, start=y.stop, stop=y.start)
         return Panel(self.name, x, y, [grid, *peak, *marks], **(heading | options))
+
+    def _note(self) -> str:
+        """The dtype and the shape, with the dims' names where they are short."""
+        x = self.x
+        named = labels.is_named(x.dims) and sum(len(str(dim)) for dim in x.dims) <= 16
+        return (
+            labels.describe(x).replace(": ", ":\N{NO-BREAK SPACE}")
+            if named
+            else f"{x.dtype.name} {tuple(x.shape)}"
+        )
 
     def _fetch(self) -> np.ndarray:
         if isinstance(self.x, Spec):
@@ -230,27 +245,10 @@ class TensorView:
                 places = range((window.start // block + 1) * block, window.stop, block)
                 if len(places) <= 24:
                     lines = np.array([xy(at, [across.start, across.stop]) for at in places]).reshape(-1, 2, 2)
-                    width = 2 + 3 * level if len(window) <= 40 else 1.5 * level
+                    width = 3 + 3 * level if len(window) <= 40 else 1.5 * level
                     yield Shape(
                         lines[..., ::-1] if side is self.folding.rows else lines, palette.PAPER, width=width
                     )
-
-    def _lettering(self, side: Side, window: range) -> dict[str, Any]:
-        """An axis's label and ticks. Where several dims share it, the ticks count the outer ones."""
-        dims = [self.x.dims[axis] for axis in side.axes]
-        label = [(str(dim), self.colors.get(dim, palette.MUTED)) for dim in dims]
-        if len(dims) < 2:
-            return {"label": label, "ticks": None if dims else {}}
-        inner = side.sizes[-1]
-        block = inner if len(window) > inner or len(window) == side.length else 1
-        ticks = {}
-        for count in round_indices(window.start // block, math.ceil(window.stop / block), 32):
-            index = [str(i) for i in side.indices(count * block).values()]
-            outer = (
-                f"{dims[0]}={index[0]}" if len(dims) == 2 and len(str(dims[0])) < 4 else ",".join(index[:-1])
-            )
-            ticks[(count + 0.5) * block] = outer if block == inner else ",".join(index)
-        return {"label": label, "ticks": ticks}
 
 
 def name_of(x: TensorLike) -> str:

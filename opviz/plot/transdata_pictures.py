@@ -26,18 +26,18 @@ class TransDataPicture(CallPicture):
 
     def scene(self) -> Scene:
         scene = self.layout.scene()
-        *sketches, (matrix, memory) = scene.rows
+        (matrix, memory), *details = scene.rows
         panels = {self.plain_name: matrix, self.tiled_name: memory}
         row = [
             replace(panels[name], title=f"{name}: {panels[name].title.lower()}", sign=sign)
             for name, sign in (("src", ""), ("dst", "→"))
         ]
-        return Scene([*sketches, row], f"TransData: {scene.title}", self.summary())
+        return Scene([row, *details], f"TransData: {scene.title}", self.summary())
 
     def on_event(self, event: Event) -> None:
         self.layout.on_event(event)
         spot, element = self.layout.locations()[0], None
-        if spot and spot.index is not None and event.panel == "padded":
+        if spot and spot.index is not None and event.panel != "memory":
             element = self.plain_name, self.plain.storage_index(spot.index)
         elif spot:
             element = self.tiled_name, spot.storage_index

@@ -1,0 +1,192 @@
+"""The charts of one tensor's quantization. A colour says what becomes of a value."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opviz.plot.callouts import Callouts
+from opviz.plot.frames import Frame
+from opviz.plot.lettering import number
+from opviz.plot.marks import Bars, Boxes, Handle, Line, Rule
+from opviz.plot.palette import BLUE, GOLD, GREEN, GREY, INK, MUTED, ORANGE, PAPER, VIOLET
+from opviz.plot.primitives import Points, Primitive, Shape, Text, xy
+from opviz.plot.scenes import Axis, Key, Mark, Panel
+from opviz.quant import theory
+from opviz.quant.histograms import ValueIndex
+from opviz.quant.staircases import Staircase
+from opviz.quant.studies import Setting, Study
+
+FATES = {"rounded": BLUE, "zeroed": GOLD, "clipped": ORANGE}
+WIDE = 1.6
+"""The weight of a panel on the left."""
+_BINS, _MOST_CHANNELS, _MOST_PLAIN_STEPS = 161, 256, 40
+
+
+@dataclass(frozen=True, eq=False)
+class Comb:
+    """A grid's levels: lines through the panel while they are few, and teeth along its top."""
+
+    levels: np.ndarray
+
+    def primitives(self, frame: Frame) -> Iterator[Primitive]:
+        x, y = frame.panel.x, frame.panel.y
+        levels = self.levels[(self.levels >= x.start) & (self.levels <= x.stop)]
+
+        def lines(length: float) -> np.ndarray:
+            return xy(levels[:, None], y.value([1, 1 - length])).reshape(-1, 2, 2)
+
+        if len(levels) <= _MOST_PLAIN_STEPS:
+            yield Shape(lines(1), GREY, opacity=0.4)
+        yield Shape(lines(6 / frame.height), MUTED, width=1 if len(levels) <= _MOST_PLAIN_STEPS else 0.5)
+
+
+def distribution(index: ValueIndex, reach: float, log: bool, bins: int = _BINS) -> tuple[Bars, Axis, Axis]:
+    """A histogram from −reach to reach, with its two axes."""
+    edges = np.linspace(-reach, reach, bins + 1)
+    counts = index.counts_between(edges)
+    most = max(counts.max(), 4)
+    y = Axis(0.5, 0.5 * (2 * most) ** 1.1, "count", log=True) if log else Axis(0, 1.12 * most, "count")
+    return Bars(edges, counts), Axis(-reach, reach, "x"), y
+
+
+def histogram(index: ValueIndex, stairs: Staircase, threshold: float, reach: float, log: bool, shared: bool) -> Panel:
+    """Unless the staircase is `shared` by all the values, only the threshold tells their fates apart."""
+    bars, x, y = distribution(index, reach, log)
+    low, high = max(stairs.levels[0], -threshold), min(stairs.levels[-1], threshold)
+    # A bar holds its values somewhere within it, so a bound that clips nothing must not colour it.
+    ends = [low, high] if shared else [-threshold, threshold]
+    ends = np.where([index.low < ends[0] * 1.00001, index.high > ends[1] * 1.00001], ends, [-np.inf, np.inf])
+    cuts = np.r_[-np.inf, ends[0], stairs.zeroed.clip(low, high) * shared, ends[1], np.inf]
+    fates = ("clipped", "rounded", "zeroed", "rounded", "clipped")
+    marks: list[Mark] = [
+        Boxes([[-np.inf, 0, -threshold, np.inf], [threshold, 0, np.inf, np.inf]], ORANGE, width=0, fill=0.09),
+        Comb(stairs.levels),
+        *(_between(bars, *cut, FATES[fate]) for cut, fate in zip(itertools.pairwise(cuts), fates, strict=True)),
+        Handle("lower bound", -threshold, ORANGE),
+        Handle("upper bound", threshold, ORANGE),
+    ]
+    legend = [Key(fate if shared or fate == "clipped" else "kept", color) for fate, color in FATES.items()]
+    legend = [*legend[:: 1 if shared else 2], Key(f"{len(stairs.levels)} levels", MUTED, "line")]
+    note = f"clipped at ±{number(threshold, 3)}" if index.count else "there is no finite value"
+    return Panel("histogram", x, y, marks, title="Values", note=note, legend=legend, weight=WIDE, zoomable=True)
+
+
+def _between(bars: Bars, start: float, stop: float, color: str) -> Bars:
+    edges = np.asarray(bars.edges)
+    first, last = max(edges.searchsorted(start, "right") - 1, 0), edges.searchsorted(stop)
+    heights = np.asarray(bars.heights)[first:last]
+    return Bars(edges[first : first + len(heights) + 1].clip(start, stop), heights, color, opacity=0.85)
+
+
+def staircase(stairs: Staircase, threshold: float, reach: float, note: str) -> Panel:
+    low, high = max(stairs.levels[0], -threshold), min(stairs.levels[-1], threshold)
+    x, y = np.r_[-reach, stairs.edges.clip(-reach, reach), reach], np.r_[stairs.levels, stairs.levels[-1]]
+    flats = stairs.levels[stairs.edges.searchsorted([-reach, np.nan, reach]).repeat([2, 1, 2])]
+    marks: list[Mark] = [
+        Line([-reach, reach], [-reach, reach], MUTED, width=1, dash=True),
+        Line(x, y, steps=True, width=1.5),
+        Line([-reach, max(low, -reach), np.nan, min(high, reach), reach], flats, ORANGE, width=2.5),
+    ]
+    if np.count_nonzero(np.abs(stairs.levels) <= reach) > _MOST_PLAIN_STEPS:
+        marks += _magnified(stairs, x, y, reach)
+    return Panel("staircase", Axis(-reach, reach, "x"), Axis(-reach, reach, "y"), marks, title="Quantizer", note=note)
+
+
+def _magnified(stairs: Staircase, x: np.ndarray, y: np.ndarray, reach: float) -> list[Mark]:
+    """The steps around 0, in the corner that the staircase leaves empty."""
+    near = 3.5 * np.abs(stairs.levels[stairs.levels != 0]).min()
+    half, centre = 0.38 * reach, np.array([-0.58, 0.58]) * reach
+    steps = xy(x.repeat(2)[1:], y.repeat(2)[:-1])
+    path = steps[np.abs(steps[:, 1]) < near].clip(-near, near) * half / near + centre
+    box = np.r_[centre - half, centre + half]
+    return [
+        Boxes(box, PAPER, width=0, fill=1),
+        Boxes(box, GREY, width=0.75),
+        Line([box[2], 0], [box[1], 0], GREY, width=0.75),
+        Line(*path.T, width=1.5),
+        Line(*(xy(stairs.zeroed, 0) * half / near + centre).T, GOLD, width=2.5),
+        Text(box[0], box[3], f"×{number(round(half / near), 2)}", MUTED, align="left", dx=4, dy=9),
+    ]
+
+
+def error_curve(study: Study, setting: Setting, threshold: float, mse: float) -> Panel:
+    """Shows as much as the study has worked out so far."""
+    curve, choices = study.curves.get(setting), study.choices.get(setting, {})
+    marks, legend = _references(study, setting)
+    shown, note = [mse, *(error for _, error in choices.values())], "working…"
+    if curve:
+        best, least = curve.best
+        shown = [least, 30 * least, curve.mse[-1], *shown[1:]]
+        note = f"least at {number(best, 3)}, with {in_decibels(study.sqnr_db(least))}"
+        marks += [
+            Line(curve.thresholds, np.where(curve.clipping > 0, curve.clipping, np.nan), ORANGE, width=1.25),
+            Line(curve.thresholds, curve.mse, INK, width=2),
+            *_choices(choices, xy(curve.thresholds, curve.mse)),
+            Points(best, least, GREEN, size=10),
+        ]
+    marks += [Rule(x=threshold, color=ORANGE), Points(threshold, mse, ORANGE, size=8)]
+    legend = [Key("measured", INK, "line"), Key("of it, clipping", ORANGE, "line"), *legend, Key("least", GREEN, "dot")]
+    y = Axis.around(shown, "mean squared error", log=True, margin=0.22)
+    x = Axis(*study.span, "threshold", log=True)
+    note = note if study.index.signal else "there is no signal"
+    return Panel("curve", x, y, marks, title="Error against threshold", note=note, legend=legend, weight=WIDE)
+
+
+def _references(study: Study, setting: Setting) -> tuple[list[Mark], list[Key]]:
+    """Theory holds for one symmetric scale. Blocks are set against one scale instead."""
+    recipe, thresholds = setting.recipe, np.geomspace(*study.span, 48)
+    if not recipe.per_tensor and "group_size" not in recipe.attributes() and recipe.axis is None:
+        return [], []
+    if not recipe.per_tensor:
+        one = study.curve(Setting(replace(recipe, axis=None, group_size=None, group_axis=None)))
+        return [Line(one.thresholds, one.mse, VIOLET, width=1.25, dash=True)], [Key("one scale", VIOLET, "dash")]
+    clips = thresholds * setting.top_share
+    rule = theory.rounding_error(recipe.grid, clips, study.rms)
+    if rule is None or recipe.has_zero_point or not study.index.signal:
+        return [], []
+    name, rounding = rule
+    normal = rounding + theory.normal_clipping_error(clips, study.rms)
+    lines = {name: (rounding, BLUE), "if normal": (normal, VIOLET)}
+    marks: list[Mark] = [Line(thresholds, y, color, width=1.25, dash=True) for y, color in lines.values()]
+    return marks[::-1], [Key(label, color, "dash") for label, (_, color) in lines.items()]
+
+
+def _choices(choices: Mapping[str, tuple[float, float]], curve: np.ndarray) -> list[Mark]:
+    x, y = np.reshape(list(choices.values()), (-1, 2)).T
+    return [Callouts(x, y, list(choices), avoid=curve), Points(x, y, INK, size=7), Points(x, y, PAPER, size=4)]
+
+
+def code_use(counts: np.ndarray, grid: np.ndarray, log: bool) -> Panel:
+    places, most = np.arange(len(counts)), max(counts.max(), 4)
+    named = np.unique([0, grid.searchsorted(0), len(grid) - 1])
+    x = Axis(-0.5, len(counts) - 0.5, "code", ticks={float(i): number(grid[i]) for i in named})
+    y = Axis(0.5, 2 * most, "count", log=True) if log else Axis(0, 1.05 * most, "count")
+    bars = Bars(np.r_[places, len(counts)] - 0.5, counts, gap=0.2 * (len(counts) <= _MOST_PLAIN_STEPS))
+    note = f"{np.count_nonzero(counts)} of {len(counts)} in use"
+    return Panel("codes", x, y, [bars], title="Code use", note=note, height=100, weight=WIDE)
+
+
+def channel_errors(sqnr_db: np.ndarray, dim: str) -> Panel:
+    """Of many channels, the worst of each run is drawn."""
+    ranked = np.nan_to_num(sqnr_db, nan=np.inf, posinf=np.inf)
+    runs = np.array_split(np.arange(len(ranked)), min(len(ranked), _MOST_CHANNELS) or 1)
+    shown = np.array([run[ranked[run].argmin()] for run in runs if len(run)], int)
+    marks: list[Mark] = [Points(shown, sqnr_db[shown], size=3 if len(shown) > 48 else 6)]
+    note = "no channel has an error"
+    if np.isfinite(ranked).any():
+        worst = ranked.argmin()
+        marks.append(Points(worst, sqnr_db[worst], INK, size=11, hollow=True))
+        note = f"worst is {dim} {worst}, with {in_decibels(sqnr_db[worst])}"
+    ticks = {float(i): str(i) for i in shown} if len(shown) <= 12 else None
+    x, y = Axis(-0.5, max(len(ranked), 1) - 0.5, dim, ticks=ticks), Axis.around(sqnr_db[shown], "SQNR, dB", margin=0.15)
+    return Panel("channels", x, y, marks, title="Error by channel", note=note, height=100)
+
+
+def in_decibels(sqnr_db: float) -> str:
+    """
+    >>> in_decibels(21.456), in_decibels(np.inf), in_decibels(np.nan)
+    ('21.46 dB', '∞ dB', 'undefined')
+    """
+    return "undefined" if np.isnan(sqnr_db) else f"{sqnr_db:.2f} dB".replace("inf", "∞").replace("-", "−")

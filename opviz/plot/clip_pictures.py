@@ -1,0 +1,244 @@
+"""One tensor under one quantizer: the scene, the figures and the code."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opviz.errors import refusal
+from opviz.labels import Index, TensorLike, element_index, tensor
+from opviz.ops.calls import Call
+from opviz.ops.quant_formulas import block_of, explained
+from opviz.ops.quant_recipes import Recipe, positive
+from opviz.ops.regions import box_text
+from opviz.ops.snippets import literal
+from opviz.plot import clip_panels
+from opviz.plot.clip_panels import in_decibels
+from opviz.plot.error_maps import ErrorMap
+from opviz.plot.lettering import number
+from opviz.plot.palette import INK
+from opviz.plot.scenes import Event, Mark, Panel, Scene
+from opviz.plot.tensor_views import TensorView, name_of
+from opviz.quant.layers import output_error
+from opviz.quant.measures import KINDS, ratio, summarize
+from opviz.quant.studies import Setting, Study
+
+_MOST_AT_ONCE = 2**14
+"""Elements up to which nothing waits for the controls to rest."""
+
+
+class ClipPicture:
+    """`choose` does what is quick, and `settle` what needs the whole tensor."""
+
+    def __init__(self, x: TensorLike, activations: TensorLike | None = None) -> None:
+        self.study, self.activations = Study(x), activations
+        self.x = self.study.x
+        self.map: ErrorMap = None  # type: ignore[assignment]
+        self._mapped: Recipe | None = None
+        self._measured: tuple[Recipe, bool] | None = None
+        self._channels: tuple[Recipe, np.ndarray] | None = None
+        self._output: tuple[Recipe, float] | None = None
+
+    def choose(
+        self, *, threshold: float | None = None, calibrator: str | None = None, tvm: bool = False, **attributes: Any
+    ) -> None:
+        """With no `threshold`, the calibrator gives it. `attributes` are FakeQuant's."""
+        setting = Setting(Recipe.of(self.x, **attributes), tvm)
+        if threshold is None:
+            threshold, recipe = self.study.calibrated(setting, calibrator or "absmax")
+        elif calibrator in (None, "absmax") or setting.by_block(calibrator):
+            recipe = replace(setting.at(positive(threshold, "threshold")), calibrator=calibrator or "absmax")
+        else:
+            raise refusal("calibrator", f"{calibrator!r} chooses the threshold, but one is given", "pass one of them")
+        self._measure(recipe, exact=self.x.size <= _MOST_AT_ONCE)
+        self.setting, self.threshold, self.calibrator = setting, threshold, calibrator
+        if recipe.per_tensor or self.x.size <= _MOST_AT_ONCE:
+            self.study.curve(setting)
+        if self.map is None or self.x.size <= _MOST_AT_ONCE:
+            self._map_errors()
+
+    def settle(self, details: bool) -> None:
+        self._measure(self.recipe, exact=True)
+        self._map_errors()
+        self.study.curve(self.setting)
+        self.study.compare_calibrators(self.setting)
+        if details and self.x.ndim and not self._is_fresh(self._channels):
+            self._channels = self.recipe, self.study.sqnr_along(self.map.errors.x, self.channel_axis)  # type: ignore[arg-type]
+
+    @property
+    def channel_axis(self) -> int:
+        if self.recipe.axis is not None:
+            return self.recipe.axis
+        named = [self.x.dims.index(dim) for dim in ("out", "c") if dim in self.x.dims]
+        return named[0] if named else int(self.recipe.group_axis == 0 and self.x.ndim > 1)
+
+    def scene(self, *, log: bool = True, details: bool = False, selected: Any = None, zoom: float = 1) -> Scene:
+        recipe, study, marks = self.recipe, self.study, list[Mark]()
+        if selected is not None:
+            selected = element_index(self.x.shape, selected, "selected")
+            block = [] if recipe.per_tensor else [block_of(self.x.shape, recipe, selected)]
+            marks = [self.map.errors.outline(block, INK, width=1), self.map.errors.cursor(selected)]
+        focus = None if recipe.per_tensor else selected or self._largest
+        self.stairs, reach = study.staircase(recipe, focus), self.reach / zoom
+        note = f"{self._scale_name} {number(self.stairs.scale, 3)}"
+        own_reach = reach
+        if focus is not None:
+            note += f" in x{box_text(block_of(self.x.shape, recipe, focus))}"
+            own_reach = min(1.15 * float(np.abs(self.stairs.levels).max()), reach)
+        rows = [
+            [
+                clip_panels.histogram(study.index, self.stairs, self.threshold, reach, log, recipe.per_tensor),
+                clip_panels.staircase(self.stairs, self.threshold, own_reach, note),
+            ],
+            [
+                clip_panels.error_curve(study, self.setting, self.threshold, self.measures["mse"]),
+                self.map.panel(self.threshold, marks, self._mapped == recipe),
+            ],
+            *[self._details(log)] * details,
+        ]
+        how = "TVM's convention" if self.setting.tvm else recipe.sharing(self.x.dims)
+        sqnr = in_decibels(self.measures["sqnr_db"])
+        return Scene(rows, f"{name_of(self.x)} as {recipe.format}, with {how}: SQNR {sqnr}")
+
+    def slide(self, **view: Any) -> Scene:
+        """The scene with the figures as its caption, for where there is no read-out."""
+        scene = self.scene(**view)
+        lines = ["  ·  ".join(f"{name}: {value}" for name, value in self.facts().items() if name != "SQNR")]
+        if view.get("selected") is not None:
+            lines.append(self.arithmetic(view["selected"]))
+        return replace(scene, caption="\n".join(lines))
+
+    @property
+    def reach(self) -> float:
+        """The histogram's half width. It holds still while a bound is dragged."""
+        steady = (1.08 * self.study.peak, self.study.span[1])
+        return next((reach for reach in steady if self.threshold <= reach), self.threshold)
+
+    def facts(self) -> dict[str, str]:
+        found = self.measures
+        shares = (f"{_share(ratio(found[f'{kind}_error'], found['noise']))} {kind}" for kind in KINDS)
+        scale_name = self._scale_name if self.recipe.per_tensor else f"this block's {self._scale_name}"
+        facts = {
+            "SQNR": in_decibels(found["sqnr_db"]),
+            scale_name: number(self.stairs.scale),
+            "values clipped": _share(ratio(found["clipped_count"], found["count"])),
+            "squared error": ", ".join(shares) if found["noise"] else "none",
+            "bits each": number(found["bits_per_element"]) if self.x.size else "none",
+        }
+        if self.activations is not None:
+            facts["layer output"] = in_decibels(self._output[1]) if self._output and self._is_fresh(self._output) else "…"
+        if found["nonfinite"]:
+            facts["NaN or ∞, left out"] = f"{found['nonfinite']:,}"
+        return facts
+
+    def describe(self, event: Event) -> str:
+        """What is under the pointer."""
+        if (index := self.map.errors.index_at(event)) is not None:
+            error = f" · error {number(self.map.errors.x.data[index])}" * (self._mapped == self.recipe)  # type: ignore[union-attr]
+            return self.map.values.describe(index) + error
+        if event.panel in ("histogram", "staircase"):
+            level = self.stairs.levels[self.stairs.edges.searchsorted(event.x, "right")]
+            return f"{number(event.x, 3)} becomes {number(level)}"
+        if event.panel == "curve" and (method := self.calibrator_at(event)):
+            threshold, mse = self.study.choices[self.setting][method]
+            where = "works in each block" if self.setting.by_block(method) else f"chooses {number(threshold)}"
+            return f"{method} {where}: {in_decibels(self.study.sqnr_db(mse))}"
+        if event.panel == "curve" and (curve := self.study.curves.get(self.setting)):
+            mse = float(np.interp(event.x, curve.thresholds, curve.mse))
+            return f"a threshold of {number(event.x, 3)} gives about {in_decibels(self.study.sqnr_db(mse))}"
+        if event.panel == "codes":
+            code = int(np.clip(round(event.x), 0, len(self.sums.codes) - 1))
+            return f"{self.sums.codes[code]:,} values take the code {number(self.recipe.grid.levels[code])}"
+        if event.panel == "channels" and self._channels and self._is_fresh(self._channels) and self.x.size:
+            channel = int(np.clip(round(event.x), 0, len(self._channels[1]) - 1))
+            return f"{self.x.dims[self.channel_axis]} {channel}: {in_decibels(self._channels[1][channel])}"
+        return ""
+
+    def calibrator_at(self, event: Event) -> str | None:
+        """The one whose ring is nearest to an event on the curve, if any is near."""
+        panel = clip_panels.error_curve(self.study, self.setting, self.threshold, self.measures["mse"])
+        distances = {
+            method: np.hypot(2 * np.diff(panel.x.fraction([x, event.x])), np.diff(panel.y.fraction([y, event.y])))[0]
+            for method, (x, y) in self.study.choices.get(self.setting, {}).items()
+        }
+        return min((method for method in distances if distances[method] < 0.05), key=distances.__getitem__, default=None)
+
+    def arithmetic(self, index: Any) -> str:
+        index = element_index(self.x.shape, index, "selected")
+        if not self.setting.tvm:
+            return explained(self.x, self.recipe, index)[0]
+        # The op is elementwise, so one element stands for a tensor that it might not take as it is.
+        data = tensor(np.broadcast_to(tensor(self.x[index], dtype="float32").to_numpy(), self.x.shape or (1,)))
+        call = Call("SimulatedQuantize", data=data, **self.setting.tvm_scalars(self.threshold))
+        return call.trace("y", index or (0,)).formula
+
+    def code(self) -> str:
+        chosen = self.calibrator not in (None, "absmax") and not self.setting.by_block(self.calibrator)
+        remark = f"  # the threshold is {self.calibrator}'s choice" * chosen
+        if self.setting.tvm:
+            x = "x" if self.x.dtype == np.float32 else 'ov.tensor(x, dtype="float32")'
+            scalars = _arguments(self.setting.tvm_scalars(self.threshold))
+            step = f"{number(self.threshold)} / {self.recipe.grid.high + 1}"
+            return f"# dom_scale = {step}; the bounds count steps\ny = ov.ops.SimulatedQuantize({x}, {scalars}){remark}"
+        attributes = self.recipe.attributes()
+        for name in attributes.keys() & {"axis", "group_axis"}:
+            dim = self.x.dims[attributes[name]]
+            attributes[name] = dim if isinstance(dim, str) and not dim.startswith("dim_") else attributes[name]
+        arguments = _arguments(attributes)
+        activations = ", activations=activations" * (self.activations is not None)
+        return f"y = ov.ops.FakeQuant(x, {arguments}){remark}\nerrors = ov.quant.analyze(x, {arguments}{activations})"
+
+    @property
+    def _scale_name(self) -> str:
+        return "step" if "int" in self.recipe.format else "scale"
+
+    @cached_property
+    def _largest(self) -> Index | None:
+        """The element whose block is shown until one is selected."""
+        if not self.x.size:
+            return None
+        view = TensorView(self.x)
+        sizes = np.nan_to_num(np.abs(view.values()), posinf=0)
+        row, column = np.multiply(np.unravel_index(sizes.argmax(), sizes.shape), view.step)
+        return view.index_at(Event("point", view.name, column, row))
+
+    def _measure(self, recipe: Recipe, exact: bool) -> None:
+        exact = exact or not recipe.per_tensor
+        if self._measured not in ((recipe, True), (recipe, exact)):
+            self.sums = self.study.sums(recipe, exact=exact)
+            self.measures = summarize(self.sums, recipe, self.x.shape)
+            self.recipe, self._measured = recipe, (recipe, exact)
+
+    def _map_errors(self) -> None:
+        if self._mapped == self.recipe:
+            return
+        if self.activations is not None:
+            self._output = self.recipe, output_error(self.x, self.recipe, self.activations, None)["output_sqnr_db"]
+        errors = self.study.errors(self.recipe)
+        self.map, self._mapped = self.map or ErrorMap(self.x, errors), self.recipe
+        self.map.show(errors)
+
+    def _is_fresh(self, result: tuple[Recipe, Any] | None) -> bool:
+        return result is not None and result[0] == self.recipe
+
+    def _details(self, log: bool) -> list[Panel]:
+        dim = str(self.x.dims[self.channel_axis]) if self.x.ndim else ""
+        channels = clip_panels.channel_errors(self._channels[1] if self._channels else np.empty(0), dim)
+        if self.x.ndim and not self._is_fresh(self._channels):
+            channels = replace(channels, note="working…")
+        return [clip_panels.code_use(self.sums.codes, self.recipe.grid.levels, log), channels]
+
+
+def _share(share: float) -> str:
+    """
+    >>> [_share(share) for share in (0, 0.0000123, 0.456, 1)]
+    ['0%', '0.0012%', '46%', '100%']
+    """
+    return "none" if np.isnan(share) else np.format_float_positional(100 * share, 2, False, False, "-") + "%"
+
+
+def _arguments(attributes: dict[str, Any]) -> str:
+    """Floats get the fewest digits that name their float32."""
+    short = {name: float(str(np.float32(v))) if isinstance(v, float) else v for name, v in attributes.items()}
+    return ", ".join(f"{name}={literal(value)}" for name, value in short.items())
