@@ -127,14 +127,13 @@ class Explorer(ipywidgets.VBox):
     def rest(self) -> None:
         """Do now what waits for the controls to rest: the slow work, and the still."""
         with self._lock:
-            if not self._stale or self.comm is None:
-                return
-            self._stale = False
-            with self.changing(lasting=False):
-                self.settle()
-            scene, still = self.slide(), self._still if self._displayed else None
-        if still:
-            still.update(scene)
+            if self._stale and self.comm is not None:
+                self._stale = False
+                with self.changing(lasting=False):
+                    self.settle()
+                if self._displayed:
+                    self._still.wanted.append(self.slide())
+        self._still.refresh()  # outside the lock, so that the controls answer meanwhile
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture as PNG, SVG or PDF, by the suffix of `path`."""
@@ -233,4 +232,4 @@ class Explorer(ipywidgets.VBox):
 
 
 _OUTLIVE_CLOSE = ("_trait_values", "_trait_notifiers", "_trait_validators", "_cross_validation_lock")
-_OUTLIVE_CLOSE += ("_model_id", "_repr_mimebundle_", "_lock", "_changing", "_stale")  # type: ignore[assignment]
+_OUTLIVE_CLOSE += ("_model_id", "_repr_mimebundle_", "_lock", "_changing", "_stale", "_still")  # type: ignore[assignment]

@@ -18,16 +18,11 @@ _PROMPTS = {"axis": "name or number", "axes": "names or numbers", "ints": "numbe
 class Form(ipywidgets.VBox):
     """Opens on a call's arguments. Each edit calls `edit`, with a step to take before `call` is asked for."""
 
-    def __init__(self, call: Call, expressions: Mapping[str, str], edit: Callable[..., None]) -> None:
+    def __init__(self, call: Call, given: Mapping[str, Argument], edit: Callable[..., None]) -> None:
         self.declaration = declaration = call.declaration
+        self._op, self.front_end = call.op, False
         self.inputs = {
-            name: InputField(
-                name,
-                port,
-                Argument(call.inputs.get(name), expressions.get(name)),
-                name in declaration.defaults,
-                edit,
-            )
+            name: InputField(name, port, given[name], name in declaration.defaults, edit)
             for name, port in declaration.inputs.items()
         }
         self.attributes = {
@@ -38,11 +33,23 @@ class Form(ipywidgets.VBox):
             control.observe(lambda change: edit(), "value")
         super().__init__([*self.inputs.values(), row(*self.attributes.values())], _dom_classes=["opviz-form"])
 
+    def relabel(self, front_end: bool) -> None:
+        """Name the attributes as the front end does, or as the graph does."""
+        self.front_end = front_end
+        self._op = (front_end and self.declaration.front_end) or self.declaration.name
+        for name, control in self.attributes.items():
+            control.description = (front_end and self.declaration.attributes[name].front_end) or name
+
     def call(self) -> Call:
+        """The call under the names that the form shows."""
+        if failure := next((field.failure for field in self.inputs.values() if field.failure), None):
+            raise failure.with_traceback(None)
         inputs = {name: field.argument.value for name, field in self.inputs.items()}
         ports = self.declaration.attributes
-        attributes = {name: _value(ports[name], control) for name, control in self.attributes.items()}
-        return Call(self.declaration.name, **inputs, **attributes)
+        attributes = {
+            control.description: _value(ports[name], control) for name, control in self.attributes.items()
+        }
+        return Call(self._op, **inputs, **attributes)
 
     def expressions(self) -> dict[str, str]:
         """Python for the inputs that have some."""
@@ -58,9 +65,9 @@ def _control(name: str, port: Attribute, value: Any, defaults: Mapping[str, Any]
     if port.kind == "bool" and default is not None:
         return ipywidgets.Checkbox(bool(value), indent=False, **labelled)
     if choices := port.choices or {"bool": (True, False), "dtype": dtypes.BY_NAME}.get(port.kind):
-        unset = [("default" if name in defaults else "choose", None)] * (default is None or value is None)
+        unset = [("default" if name in defaults else "choose", "")] * (default is None or value is None)
         options = unset + [(str(choice), choice) for choice in choices]
-        return ipywidgets.Dropdown(options=options, value=value, **labelled)
+        return ipywidgets.Dropdown(options=options, value="" if value is None else value, **labelled)
     return ipywidgets.Combobox(
         value=typed.items_text(value),
         options=[typed.items_text(usual) for usual in port.usual],
@@ -73,7 +80,7 @@ def _control(name: str, port: Attribute, value: Any, defaults: Mapping[str, Any]
 def _value(port: Attribute, control: ipywidgets.Widget) -> Any:
     """What the control holds, or None for the default. Whether that suits the op is for the call to say."""
     if not isinstance(control, ipywidgets.Combobox):
-        return control.value
+        return None if control.value == "" else control.value
     given = typed.items(control.value)
     if not given:
         return None

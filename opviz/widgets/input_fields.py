@@ -33,6 +33,7 @@ class Argument(NamedTuple):
 
     value: Any
     expression: str | None = None
+    origin: str = "given"
 
 
 class InputField(ipywidgets.HBox):
@@ -42,16 +43,21 @@ class InputField(ipywidgets.HBox):
         self, name: str, port: Input, given: Argument, optional: bool, edit: Callable[..., None]
     ) -> None:
         self.name, self.port, self.given, self.argument = name, port, given, given
+        self.failure: Exception | None = None
+        """Why the controls cannot be read. `argument` is then the last that could."""
         self._opened: tuple[str, Checkpoint] | None = None
-        absent = {"given": given.value is None, "none": not optional}
-        self.source = ipywidgets.Dropdown(
-            options=[s for s in _PROMPTS if not absent.get(s)], description=name
+        self._bare = port.plain is not None and all(
+            x.ndim <= 1 and not labels.is_named(x.dims) for x in self._members()
         )
+        """Whether it is a number or a list of numbers, which need no labels."""
+        absent = {"given": given.value is None, "none": not optional}
+        sources = [(given.origin if s == "given" else s, s) for s in _PROMPTS if not absent.get(s)]
+        self.source = ipywidgets.Dropdown(options=sources, description=name)
         self.store = ipywidgets.Combobox(placeholder="variable, hub id or path", continuous_update=False)
         self.text = ipywidgets.Combobox(_dom_classes=["opviz-wide"])
         self.dims = ipywidgets.Text(_dom_classes=["opviz-short"])
-        self.dtype = ipywidgets.Dropdown(options=[("dtype", None), *((n, n) for n in dtypes.BY_NAME)])
-        self.source.tooltip, self.text.tooltip = port.doc, f"{name}: {port.doc}"
+        self.dtype = ipywidgets.Dropdown(options=[("dtype", ""), *((n, n) for n in dtypes.BY_NAME)])
+        self.source.tooltip = port.doc
         self.dims.tooltip, self.dtype.tooltip = f"The dim names of {name}", f"The dtype of {name}"
         super().__init__(
             [self.source, self.store, self.text, self.dims, self.dtype], _dom_classes=["opviz-input"]
@@ -59,7 +65,7 @@ class InputField(ipywidgets.HBox):
 
         if given.value is None:
             self.source.value = "none" if optional else "values"
-        elif port.plain and not given.expression and self._typed_out():
+        elif self._bare and not given.expression and self._typed_out():
             self.source.value = "values"
         self._prepare()
         for control in self.children:
@@ -69,10 +75,12 @@ class InputField(ipywidgets.HBox):
         if control is self.source:
             self._prepare()
         try:
-            self.argument = self._read()
+            self.argument, self.failure = self._read(), None
         except OpError as cause:
             first = cause.problems[0]
-            raise refusal(first.rule, f"in {self.name}, {first.message}", first.fix) from cause
+            self.failure = refusal(first.rule, f"In {self.name}, {first.message}", first.fix)
+        except (OSError, ValueError) as cause:
+            self.failure = cause
         self.dims.placeholder = " ".join(map(str, self._usual_dims())) or "dims"
 
     def _prepare(self) -> None:
@@ -82,7 +90,12 @@ class InputField(ipywidgets.HBox):
         by_shape = source in _SAMPLES or source == "shape only"
         self.text.value = shapes if by_shape else self._typed_out() if source == "values" else ""
         self.text.placeholder = _PROMPTS[source] + " | …" * self.port.dynamic
+        self.text.tooltip = (
+            f"{self.name}: {self.port.doc}" + " A bar | parts the tensors." * self.port.dynamic
+        )
         self.text.options = _variables(_is_tensor) if source == "variable" else ()
+        if source == "variable" and self.text.options:
+            self.text.value = self.name if self.name in self.text.options else self.text.options[0]
         self.text.disabled = source == "given"
         if source == "given":
             given = labels.as_list(self.given.value) if self.port.dynamic else [self.given.value]
@@ -92,9 +105,10 @@ class InputField(ipywidgets.HBox):
             self.store.value = self.store.value or next(iter(self.store.options), "")
         inherits = members and source in (*_SAMPLES, "shape only", "values") and source != "sample: mask"
         is_mask = members and members[0].dtype == bool and source in _SAMPLES
-        self.dtype.value = members[0].dtype.name if inherits and not is_mask and not self.port.plain else None
+        is_plain = members and self._bare and members[0].dtype == self.port.plain and source == "values"
+        self.dtype.value = members[0].dtype.name if inherits and not is_mask and not is_plain else ""
         self.dims.value, self.dims.placeholder = "", " ".join(map(str, self._usual_dims())) or "dims"
-        labelled = source != "none" and not self.port.plain
+        labelled = source != "none" and not self._bare
         shown = {self.store: source == "checkpoint", self.text: source != "none", self.dims: labelled}
         for control, wanted in (shown | {self.dtype: source != "none"}).items():
             control.layout.display = None if wanted else "none"
@@ -112,7 +126,7 @@ class InputField(ipywidgets.HBox):
                     "list-limit", f"there are {len(texts)} tensors", "raise ov.limits.max_list_length"
                 )
             whole = [self._member(source, text.strip(), seed) for seed, text in enumerate(texts)]
-        value, expression = whole[0]
+        value, expression, _ = whole[0]
         if self.port.dynamic and len(whole) == 1 and isinstance(value, list | tuple):
             if not self.dims.value.strip() and not self.dtype.value:
                 return whole[0]
@@ -132,7 +146,7 @@ class InputField(ipywidgets.HBox):
             return self._weight(text)
         if source == "values":
             values = typed.values(text)
-            if self.port.plain and not self.dtype.value:
+            if self._bare and not self.dtype.value:
                 return Argument(values)
             x = labels.tensor(values)
             return Argument(typed.exactly(x, **self._labels(x.ndim)))
@@ -164,6 +178,8 @@ class InputField(ipywidgets.HBox):
                 self._opened = source, checkpoint(source)
             weights, expression = self._opened[1], f"ov.checkpoint({literal(source)})"
         self.text.options = [str(key) for key in weights if name in str(key)][:_MOST_OFFERED]
+        if not name:
+            raise refusal("checkpoint", "no tensor is named", f"choose one of the {len(weights)} in {source}")
         if name not in weights:
             raise refusal(
                 "checkpoint", f"{source} has no tensor {name!r}", suggest(name, self.text.options or weights)
@@ -179,7 +195,7 @@ class InputField(ipywidgets.HBox):
     def _relabelled(self, member: Argument) -> Argument:
         if not (options := self._labels()):
             return member
-        x, expression = member
+        x, expression, _ = member
         if isinstance(x, Spec):
             return Argument(labels.spec(x.shape, **{"dims": x.dims, "dtype": x.dtype} | options))
         return Argument(

@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,16 @@ from opviz.plot.layout_pictures import COLORS, STEPS, LayoutPicture, placements_
 from opviz.plot.scenes import Event, Scene
 from opviz.widgets import markup
 from opviz.widgets.explorer import Explorer
+from opviz.widgets.layout_examples import TOY, examples, fits
 
 _AT_ONCE = 2**18
 """Slots. The values of a larger tensor are laid out once the controls rest."""
 _COUNTED = 2048
 """A made-up tensor of up to so many elements holds 0, 1, 2, ..., which float16 keeps exact."""
+_HINT = "Point at either side to find the element in the other; a click keeps the mark."
 _DTYPES = ("float32", "float16", "bfloat16", "int8", "int4")
-_EXAMPLES = {2: (36, 56), 4: (24, 3, 2, 2), 5: (24, 3, 2, 1, 2)}
-_TOYS = {2: (5, 7), 4: (4, 3, 1, 2), 5: (4, 3, 2, 1, 1)}
+_ON_A_SLIDE = 160
+"""Elements. The toy tiles keep an `x` that is no larger."""
 
 
 class LayoutExplorer(Explorer):
@@ -66,9 +69,10 @@ class LayoutExplorer(Explorer):
         self._hovering = self._waiting = False
         self._source = None if self._x is None else placement(self._x) or place("ND", self._x, origin=origin)
         self._origin = origin
+        self._revealed: tuple[int, int] | None = None
         start: dict[str, Any] = {"format": "FRACTAL_NZ" if format is None else format}
         if self._x is None or self._source is None:
-            start |= {"shape": _EXAMPLES[_rank(start["format"]) or 2], "dtype": "float16"}
+            start |= {"shape": examples(start["format"])[state.get("rows") == TOY["rows"]], "dtype": "float16"}
         else:
             start |= {"shape": self._source.shape, "dtype": self._x.dtype}
             if format is None and not self._source.layout.plain:
@@ -94,47 +98,35 @@ class LayoutExplorer(Explorer):
             self.offset = None
 
     def controls(self) -> list[list[ipywidgets.Widget]]:
-        self._menus = {
-            name: ipywidgets.Dropdown(description=label)
-            for name, label in (
-                ("format", "layout"),
-                ("other", "beside"),
-                ("dtype", "dtype"),
-                ("c0", "C0"),
-                ("rows", "tile rows"),
-            )
-        }
+        names = {"format": "layout", "other": "beside", "dtype": "dtype", "c0": "C0", "rows": "tile rows"}
+        self._menus = {name: ipywidgets.Dropdown(description=label) for name, label in names.items()}
         self._shape = ipywidgets.Text(description="shape", continuous_update=False, layout={"width": "170px"})
-        self._groups = self.bind(
-            ipywidgets.IntText(description="groups", layout={"width": "120px"}), "groups"
-        )
-        self._play = ipywidgets.Play(interval=200, show_repeat=False)
-        self._slider = ipywidgets.IntSlider(description="walk", readout=False)
-        inputs = [
-            *self._menus.items(),
-            ("shape", self._shape),
-            ("offset", self._play),
-            ("offset", self._slider),
-        ]
-        for name, control in inputs:
-            control.observe(
-                lambda change, name=name: self._changing or self.update(**{name: change.new}), "value"
-            )
-        toy = ipywidgets.Button(description="Toy 2×4", tooltip="A small tensor with small tiles, for a slide")
-        toy.on_click(lambda _: self.update(shape=_TOYS[_rank(self.format) or 2], rows=2, c0=4, groups=1))
+        for name, control in (self._menus | {"shape": self._shape}).items():
+            self._on(control, lambda value, name=name: {name: value})
+        # Both count the slots walked, so that 0 is the whole picture again.
+        self._play = ipywidgets.Play(interval=150, show_repeat=False)
+        self._slider = ipywidgets.IntSlider(description="walk", readout=False, layout={"width": "220px"})
+        for control in (self._play, self._slider):
+            self._on(control, lambda count: {"offset": count - 1 if count else None})
+        self._toy = ipywidgets.ToggleButton(description="Toy 2×4", tooltip="Small tiles, for a slide")
+        self._on(self._toy, self._toy_state)
+        self._groups = self.bind(ipywidgets.IntText(description="groups", layout={"width": "110px"}), "groups")
         steps = self.bind(ipywidgets.ToggleButtons(options=list(STEPS), description="step"), "step")
         color = self.bind(ipywidgets.Dropdown(options=COLORS, description="colour"), "color")
         format, other, dtype, c0, rows = self._menus.values()
         return [
             [format, other, color],
-            [self._shape, dtype, c0, rows, self._groups, toy],
-            [steps, self._play, self._slider],
+            [self._shape, dtype, c0, rows, self._groups, self._toy],
+            [steps, self._slider, self._play],
         ]
 
     def scene(self) -> Scene:
         self._follow_the_state()
         if not self._hovering:
             self.picture.point(self.index, self.offset)
+            if self._revealed != self.picture.pointed:
+                self.picture.reveal()
+            self._revealed = self.picture.pointed
         self._hovering = False
         self.set_trait("location", self.picture.locations()[0])
         return self.picture.scene(self.step, self.color, self.offset)
@@ -152,33 +144,35 @@ class LayoutExplorer(Explorer):
             self._waiting = False
 
     def readout(self) -> list[str]:
-        return self.picture.readout() or [markup.hint("Point at either side; click to keep the mark.")]
+        lines: list[str] = []
+        for which, spot in enumerate(self.picture.locations()):
+            if spot:
+                *steps, total = spot.formula.splitlines()
+                lines += [markup.facts(self.picture.facts(which, spot)), ";  ".join(steps), total]
+        if self._x is not None and not self._shows_x():
+            lines.append(markup.hint("This is a made-up tensor, as yours has another shape or dtype."))
+        zoom = " Click, then scroll, to zoom." * (self.picture.placements[0].slots > 256)
+        return lines if self.picture.pointed else [markup.hint(_HINT + zoom), *lines]
+
+    def slide(self) -> Scene:
+        return self.picture.annotated(self.canvas.scene)
 
     def code(self) -> str:
-        placed = self.picture.placements[0]
-        settings = {"c0": placed.c0 if placed.layout.uses("c0") else None}
-        settings |= {
-            "rows": None if self.rows == 16 else self.rows,
-            "groups": (placed.settings.groups > 1 and placed.settings.groups) or None,
-        }
-        shared = {"format": placed.format, **settings, "origin": self._origin}
-        view = {
-            "other": self.other,
-            "step": self.step,
-            "color": self.color,
-            "index": self.index,
-            "offset": self.offset,
-        }
-        x = self._expression()
-        lines = [f"tiled = ov.layouts.convert({x}, {_arguments(shared)})"]
-        if self.offset is not None or self.index is not None:
-            where = {"index": self.index} if self.offset is None else {"offset": self.offset}
+        placed, x = self.picture.placements[0], self._expression()
+        grouped = any(each.layout.grouped for each in self.picture.placements)
+        shared = {"format": placed.format, "c0": placed.c0 if placed.layout.uses("c0") else None}
+        shared |= self._changed("rows") | {"origin": self._origin}
+        groups = {"groups": placed.settings.groups} if placed.settings.groups > 1 else {}
+        lines = [f"tiled = ov.layouts.convert({x}, {_arguments(shared | groups)})"]
+        if where := self._changed("offset") or self._changed("index"):
             lines.append(f"ov.layouts.locate(tiled, {_arguments(where)})")
-        view = {name: value for name, value in view.items() if value != self.trait_defaults(name)}
-        return "\n".join([*lines, f"ov.plot.layout({x}, {_arguments(shared | view)})"])
+        view = self._changed("other", "step", "color", *["groups"] * grouped) | where
+        if self.other is not None:  # its C0 may differ from that of the first
+            shared |= {"format": self.format, "c0": self.c0}
+        return "\n".join([*lines, f"ov.plot.layout({x}, {_arguments(shared | groups | view)})"])
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the picture as PNG, SVG or PDF, or the walk through memory as GIF, by the suffix of `path`."""
+        """Write the picture as PNG, SVG or PDF, or the walk through memory as GIF, by the suffix."""
         if Path(path).suffix.lower() != ".gif":
             return super().save(path)
         from opviz.plot.layout_figures import save_walk
@@ -186,6 +180,23 @@ class LayoutExplorer(Explorer):
         self.rest()
         with self._lock:
             save_walk(self.picture, path, self.step, self.color)
+
+    def _on(self, control: ipywidgets.Widget, state: Callable[[Any], dict[str, Any]]) -> None:
+        """When the user sets the control, take the state that its value stands for."""
+        control.observe(lambda change: self.busy or self.update(**state(change.new)), "value")
+
+    def _changed(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names if getattr(self, name) != self.trait_defaults(name)}
+
+    def _toy_state(self, toy: bool) -> dict[str, Any]:
+        tiles = TOY if toy else {"rows": 16, "c0": None}
+        return {"shape": self._suitable_shape(toy), "groups": 1, **tiles}
+
+    def _suitable_shape(self, toy: bool) -> tuple[int, ...]:
+        """That of `x` if it will do, and otherwise an example."""
+        own = self._source.shape if self._source else ()
+        will_do = own and fits(self.format, own) and (not toy or math.prod(own) <= _ON_A_SLIDE)
+        return own if will_do else examples(self.format)[toy]
 
     def _follow_the_state(self) -> None:
         names = ("format", "other", "shape", "dtype", "c0", "rows", "groups")
@@ -207,46 +218,51 @@ class LayoutExplorer(Explorer):
         self.picture, self._built, self._waiting = picture, state, waiting
 
     def _suit_the_format(self) -> None:
-        """A layout for another rank brings back `x` if that fits, and otherwise an example."""
-        own = self._source.shape if self._source else None
-        rank, before = _rank(self.format), _rank(self._built["format"])
-        if rank != before and rank != len(self.shape) and (rank or self.shape != own):
-            examples = _EXAMPLES if self.rows == 16 else _TOYS
-            self.shape = own if own and rank in (0, len(own)) else examples[rank or 2]
-            self.other, self.groups = None, 1
+        """A new layout gets a new shape if the present one has the wrong rank, or was only an example."""
+        example = self.shape in examples(self._built["format"]) and not self._shows_x()
+        if example or not fits(self.format, self.shape):
+            self.shape = self._suitable_shape(self.rows == TOY["rows"])
+        if self.shape != self._built["shape"]:
+            self.groups = 1 if self.groups == self._built["groups"] else self.groups
+            self.other = self.other if self.other is not None and fits(self.other, self.shape) else None
 
     def _sync_controls(self) -> None:
         super()._sync_controls()
-        placed = self.picture.placements[0]
-        formats = {
-            layout.title: layout.name for layout in sorted(LAYOUTS.values(), key=lambda each: each.plain)
-        }
-        wider = {f"FRACTAL_NZ, C0 = {c0}": f"FRACTAL_NZ_C0_{c0}" for c0 in (16, 32)}
-        choices: dict[str, dict[str, Any]] = {
-            "format": formats,
-            "other": {"nothing": None} | formats | wider,
-            "dtype": {name: name for name in _DTYPES},
-            "c0": {"32 bytes": None} | {str(size): size for size in (2, 4, 8, 16, 32, 64)},
-            "rows": {str(size): size for size in (2, 4, 8, 16)},
-        }
-        for name, menu in self._menus.items():
-            value, options = getattr(self, name), choices[name]
-            if value not in options.values() and name in ("format", "other") and not find(value)[1]:
-                value = find(value)[0].name
+        for name, options in self._choices().items():
+            menu, value = self._menus[name], getattr(self, name)
+            if value not in options.values() and name in ("format", "other"):
+                layout, implied = find(value)
+                value = layout.name if implied.get("c0") == layout.c0 and "groups" not in implied else value
             options = options if value in options.values() else options | {str(value): value}
             if menu.options != tuple(options.items()):
                 menu.options = tuple(options.items())
             menu.index = list(options.values()).index(value)
+        layouts, slots = [each.layout for each in self.picture.placements], self.picture.placements[0].slots
+        self._menus["c0"].disabled = not any(layout.uses("c0") and not layout.c0 for layout in layouts)
+        self._menus["rows"].disabled = not any(layout.uses("rows") for layout in layouts)
+        self._groups.layout.display = None if any(layout.grouped for layout in layouts) else "none"
         self._shape.value = ", ".join(map(str, self.shape))
-        self._groups.layout.display = (
-            None if any(each.layout.grouped for each in self.picture.placements) else "none"
-        )
+        self._toy.value = {"rows": self.rows, "c0": self.c0} == TOY
+        self._play.step, self._play.disabled = self.picture.stride(200), not slots
         for control in (self._play, self._slider):
-            control.max, control.value = max(placed.slots - 1, 0), self.offset or 0
-        self._play.step, self._play.disabled = self.picture.stride(200), not placed.slots
+            control.max, control.value = slots, 0 if self.offset is None else self.offset + 1
+
+    def _choices(self) -> dict[str, dict[str, Any]]:
+        """Each menu's values, by their labels."""
+        formats = {each.title: each.name for each in sorted(LAYOUTS.values(), key=lambda each: each.plain)}
+        others = {title: name for title, name in formats.items() if fits(name, self.shape)}
+        others |= {f"FRACTAL_NZ, C0 = {c0}": f"FRACTAL_NZ_C0_{c0}" for c0 in (16, 32)}
+        usual = 256 // dtypes.bits(dtypes.resolve(self.dtype))
+        return {
+            "format": formats,
+            "other": {"nothing": None} | others,
+            "dtype": {name: name for name in _DTYPES},
+            "c0": {f"{usual} (32 bytes)": None} | {str(size): size for size in (2, 4, 8, 16, 32, 64)},
+            "rows": {str(size): size for size in (2, 4, 8, 16)},
+        }
 
     def _shows_x(self) -> bool:
-        """Otherwise the picture is of a made-up tensor. Casting floats to integers would leave little to see."""
+        """Otherwise the tensor is made up. Casting floats to integers would leave little to see."""
         if self._x is None or self._source is None or self.shape != self._source.shape:
             return False
         pair = (self._x.dtype, dtypes.resolve(self.dtype))
@@ -268,12 +284,6 @@ class LayoutExplorer(Explorer):
         if self._x is not None and self._shows_x():
             return "x" if self._x.dtype.name == self.dtype else f"ov.tensor(x, dtype={self.dtype!r})"
         return f"ov.{'samples.ramp' if self._counts() else 'spec'}({self.shape}, dtype={self.dtype!r})"
-
-
-def _rank(format: Format) -> int:
-    """The rank that a format needs, or 0 if any will do."""
-    layout, _ = find(format)
-    return len(layout.axes) * layout.by_letter
 
 
 def _arguments(values: dict[str, Any]) -> str:

@@ -3,6 +3,8 @@
 import base64
 import io
 import secrets
+import threading
+from collections import deque
 from html import escape
 from typing import Any
 
@@ -17,13 +19,17 @@ class Still:
 
     def __init__(self) -> None:
         self.css_class = f"opviz-still-{secrets.token_hex(6)}"
-        self._handle = DisplayHandle()
+        self.wanted: deque[Scene] = deque(maxlen=1)
+        """What `refresh` paints next. A timer and a cell may both ask, and the later scene must win."""
+        self._handle, self._lock = DisplayHandle(), threading.Lock()
 
     def display(self, scene: Scene) -> None:
         self._handle.display(**self._output(scene))
 
-    def update(self, scene: Scene) -> None:
-        self._handle.update(**self._output(scene))
+    def refresh(self) -> None:
+        with self._lock:
+            if self.wanted:
+                self._handle.update(**self._output(self.wanted.pop()))
 
     def _output(self, scene: Scene) -> dict[str, Any]:
         from opviz.plot.painter import figure  # matplotlib is slow to import, and a live widget needs none

@@ -12,7 +12,11 @@ from opviz.labels import tensor, to_host
 
 _ITEM = re.compile(r""""([^"]*)"|'([^']*)'|([^\s,\[\]()]+)""")
 _TOKEN = re.compile(r"[\[\];]|[^\s,\[\];]+")
-_SPELLINGS = str.maketrans({"(": "[", ")": "]", "{": "[", "}": "]", "−": "-", "、": ",", "∞": "inf"})
+_SPELLINGS = str.maketrans(
+    {"(": "[", ")": "]", "{": "[", "}": "]", "【": "[", "】": "]", "−": "-", "、": ",", "∞": "inf"}
+)
+_PRINTED = re.compile(r"[\w.]*(?:array|[tT]ensor)\(([^=]*)(?:\)$|,\s{0,80}\w{1,20}=)")
+"""Around the values of an array that is pasted from a cell's output."""
 _EXAMPLE = "type numbers such as [[1, 2], [3, 4]] or 1 2; 3 4"
 
 
@@ -41,7 +45,8 @@ def values(text: str) -> Any:
     >>> values("1 2; 3 4.5"), values("[[true], [False]]"), values("7")
     ([[1, 2], [3, 4.5]], [[True], [False]], 7)
     """
-    text = unicodedata.normalize("NFKC", _checked(text)).translate(_SPELLINGS).strip()
+    printed = _PRINTED.match(_checked(text).strip())
+    text = unicodedata.normalize("NFKC", printed[1] if printed else text).translate(_SPELLINGS).strip()
     tokens = _TOKEN.findall(text if "[" in text else text.replace("\n", ";"))
     if not tokens:
         raise refusal("values", "no values are typed", _EXAMPLE)
@@ -52,11 +57,17 @@ def values(text: str) -> Any:
             open_lists.append([[]])
         elif token == ";":
             open_lists[-1].append([])
-        elif token == "]" and len(open_lists) > 1:
+        elif token == "]":
+            if len(open_lists) == 1:
+                raise refusal("values", "a bracket closes that was never opened", "remove the extra ]")
             closed = _nested(open_lists.pop())
             open_lists[-1][-1].append(closed)
         elif (number := _number(token, None)) is not None:
             open_lists[-1][-1].append(number)
+        elif token == "...":
+            raise refusal(
+                "values", "the ... stands for values that were left out", "choose the variable instead"
+            )
         else:
             raise refusal("values", f"{token[:40]!r} is not a number", _EXAMPLE)
         if len(open_lists) > limits.max_rank + 1:
@@ -69,6 +80,8 @@ def values(text: str) -> Any:
 
 def exactly(x: Any, dims: Any = None, dtype: Any = None) -> Any:
     """Typed values as a tensor of `dtype`, which must be able to hold them: 1.5 is never cut to 1."""
+    if x.dtype.kind == "c" and dtype and dtypes.resolve(dtype).kind != "c":
+        raise refusal("dtype", f"{dtype} cannot hold complex numbers", "choose complex64")
     with np.errstate(all="ignore"):
         cast = tensor(x, dims, dtype or ("float32" if x.dtype.kind == "f" else None))
     if cast.dtype.kind != "c" and not dtypes.is_float(cast.dtype):

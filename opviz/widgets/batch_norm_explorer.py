@@ -1,0 +1,107 @@
+"""Batch norm's four ops as one chain."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+import traitlets
+from xarray import Dataset
+
+from opviz.labels import TensorLike
+from opviz.ops.batch_norm_chain import STEPS, Chain, batch, step_named
+from opviz.ops.calls import Call
+from opviz.plot.chain_pictures import ChainPicture
+from opviz.plot.scenes import Event, Scene
+from opviz.widgets.call_explorer import CallExplorer
+
+_MOST_LIVE = 2**20
+"""Elements. With more, a slider acts when it is let go."""
+
+
+class BatchNormExplorer(CallExplorer):
+    """Step through the two forward and the two backward ops, and see the running statistics follow `factor`.
+
+    `step` is an op's name or 1 to 4, and `call` is that step's Call. `scale` and `offset` are vectors, or one
+    number for every channel. `backward_epsilon` starts equal to `epsilon`; a warning shows while they differ.
+    `grads` is a sample unless given. Of many channels, `channel` and its neighbours are shown in detail.
+
+    >>> explorer = BatchNormExplorer([[[[1, 3]]]], factor=0.5)
+    >>> explorer.call.run()["mean"].item()
+    1.0
+    """
+
+    step = traitlets.Any()
+    factor = traitlets.CFloat()
+    epsilon = traitlets.CFloat()
+    backward_epsilon = traitlets.CFloat()
+    scale = traitlets.Any()
+    offset = traitlets.Any()
+    channel = traitlets.CInt()
+    call = traitlets.Instance(Call, read_only=True)
+
+    def __init__(
+        self,
+        x: TensorLike = None,
+        step: int | str = "BNTrainingUpdate",
+        *,
+        factor: float = 0.1,
+        epsilon: float = 1e-5,
+        backward_epsilon: float | None = None,
+        scale: TensorLike = 1.0,
+        offset: TensorLike = 0.0,
+        grads: TensorLike = None,
+        data_format: str | None = None,
+        channel: int = 0,
+    ) -> None:
+        (self.x, self._preamble), self._grads, self._data_format = batch(x), grads, data_format
+        self._made_from: list[Any] = []
+        settings = {"factor": factor, "epsilon": epsilon, "scale": scale, "offset": offset}
+        settings["backward_epsilon"] = epsilon if backward_epsilon is None else backward_epsilon
+        super().__init__(step=step, channel=channel, **settings)
+
+    @property
+    def running(self) -> Dataset:
+        """The running statistics that are drawn, over (batch, channel)."""
+        return self.picture.running
+
+    def controls(self) -> Sequence[Any]:
+        self.scene()
+        live = {"continuous_update": self.x.size <= _MOST_LIVE}
+        names = [(f"{number} {op.removeprefix('BNTraining')}", op) for number, op in enumerate(STEPS, 1)]
+        steps = [self.bind(ipywidgets.ToggleButtons(options=names, description="step"), "step")]
+        if len(self.picture.channels) < self.picture.count:
+            channel = ipywidgets.IntSlider(max=self.picture.count - 1, description="channel")
+            steps.append(self.bind(channel, "channel"))
+        sliders = [
+            self.bind(ipywidgets.FloatSlider(max=1, step=0.01, description="factor", **live), "factor")
+        ]
+        for name in ("epsilon", "backward_epsilon"):
+            slider = ipywidgets.FloatLogSlider(min=-8, max=0, step=1, readout_format=".0e", **live)
+            slider.description = name
+            sliders.append(self.bind(slider, name))
+        return [steps, sliders, *super().controls()]
+
+    def extras(self) -> Sequence[ipywidgets.Widget]:
+        return []
+
+    def scene(self) -> Scene:
+        self.step = step_named(self.step)
+        settings = [self.scale, self.offset, self.factor, self.epsilon, self.backward_epsilon]
+        same = [*map(id, settings)] == [*map(id, self._made_from)]
+        if not same or self.step != self.call.op:
+            chain = self.picture.chain if same else Chain(self.x, self._grads, *settings, self._data_format)
+            self.take(ChainPicture(chain, self.step))
+            self.set_trait("call", self.picture.call)
+            self._made_from = settings
+        self.picture.turn_to(self.channel)
+        return self.picture.scene()
+
+    def on_event(self, event: Event) -> None:
+        if event.kind == "click" and (step := self.picture.step_at(event)):
+            self.step = step
+        super().on_event(event)
+        if self.picture.channel is not None and self.channel not in self.picture.channels:
+            self.channel = self.picture.channel
+
+    def source(self) -> str:
+        return "\n".join([*self._preamble, *self.picture.chain.code(self.step)])

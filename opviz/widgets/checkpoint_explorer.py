@@ -1,0 +1,182 @@
+"""From a whole model down to the tensor that suffers, which then opens in a ClipExplorer."""
+
+import functools
+import math
+import os
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import ipywidgets
+import numpy as np
+import traitlets
+from xarray import Dataset
+
+from opviz.errors import OpWarning, refusal
+from opviz.io.checkpoints import checkpoint, suggest_name
+from opviz.plot.lettering import number
+from opviz.plot.marks import Boxes
+from opviz.plot.palette import BLUE, INK
+from opviz.plot.scenes import Event, Scene
+from opviz.plot.sweep_pictures import COLUMNS, PAGE_ROWS, SweepPicture
+from opviz.quant.plans import Choice
+from opviz.quant.schemes import Scheme, as_matrix
+from opviz.quant.sweeps import DEFAULT_SCHEMES, Names, Weights, opened, sweep
+from opviz.quant.tables import cautions, sweep_code
+from opviz.widgets import markup
+from opviz.widgets.clip_explorer import ClipExplorer
+from opviz.widgets.explorer import Explorer
+
+
+class CheckpointExplorer(Explorer):
+    """Which of a model's tensors suffer under which scheme. A click opens one in `clip_explorer`.
+
+    `weights` is what `ov.quant.sweep` takes, and is swept under `schemes` unless a `table` is given. A sweep's
+    table alone will do too: its checkpoint is opened again when a tensor is.
+
+    >>> explorer = CheckpointExplorer({"fc.weight": [[0.3, 1.0]]}, ["int4", "int8"])
+    >>> explorer.tensor = "fc.weight"
+    >>> explorer.clip_explorer.format
+    'int4'
+    """
+
+    scheme = traitlets.Unicode()
+    sort_by = traitlets.Unicode("sqnr_db")
+    pattern = traitlets.Unicode(help="The ranking has only the names that hold or match this.")
+    page = traitlets.Int(1)
+    tensor = traitlets.Unicode(None, allow_none=True, help="The one that is open.")
+
+    def __init__(
+        self,
+        weights: Weights | Dataset | str | os.PathLike[str],
+        schemes: Names = DEFAULT_SCHEMES,
+        *,
+        table: Dataset | None = None,
+        **state: Any,
+    ) -> None:
+        if isinstance(weights, Dataset):
+            table = weights
+        self._weights = None if isinstance(weights, Dataset) else opened(weights)
+        if table is None:
+            with warnings.catch_warnings(action="ignore", category=OpWarning):  # the widget shows them
+                table = sweep(self._weights or {}, schemes)
+        self._picture = SweepPicture(table)
+        self.table = self._picture.table
+        self.clip_explorer: ClipExplorer | None = None
+        self._rows = {name: row for row, name in enumerate(self._picture.names)}
+        self._ranking = functools.lru_cache(1)(self._picture.ranking)
+        self._spread = self._picture.spread()
+        self._pointed: tuple[int, int] | None = None
+        self._open: tuple[str, str] | None = None
+        self._detail, self._page_control = (
+            ipywidgets.VBox(),
+            ipywidgets.BoundedIntText(1, min=1, description="page"),
+        )
+        self._picture.column(state.setdefault("scheme", self._picture.smallest_scheme))
+        super().__init__(**state)
+
+    def controls(self) -> Sequence[Sequence[ipywidgets.Widget]]:
+        orders = [(heading, key) for key, heading in COLUMNS.items()]
+        self._page_control.max = max(self.page, 1)
+        controls = {
+            "scheme": ipywidgets.Dropdown(options=self._picture.schemes, description="scheme"),
+            "sort_by": ipywidgets.Dropdown(options=orders, description="sort by"),
+            "pattern": ipywidgets.Text(description="names", placeholder="all", layout={"width": "190px"}),
+            "page": self._page_control,
+        }
+        return [[self.bind(control, name) for name, control in controls.items()]]
+
+    def extras(self) -> Sequence[ipywidgets.Widget]:
+        left_out = self.table.attrs.get("left_out", {})
+        reasons = markup.table(["left out because", "tensors"], Counter(left_out.values()).most_common())
+        notes = [markup.tag("div", caution) for caution in cautions(self.table)]
+        heading = f"{len(left_out):,} tensors left out"
+        dims = [markup.tag("div", f"Dims: {rule}") for rule in self.table.attrs.get("dim_rules", [])]
+        warned = [markup.notice(markup.joined(notes), "warning")] * bool(notes)
+        details = markup.tag("details", markup.tag("summary", heading), reasons, *dims)
+        return [ipywidgets.HTML(markup.tag("div", *warned, details, css="opviz-readout")), self._detail]
+
+    def scene(self) -> Scene:
+        picture, column = self._picture, self._picture.column(self.scheme)
+        ranking = self._ranking(self.scheme, self.sort_by, self.pattern)
+        self._page_control.max = pages = max(math.ceil(len(ranking) / PAGE_ROWS), 1)
+        self.page = min(max(self.page, 1), pages)
+        first = (self.page - 1) * PAGE_ROWS
+        self._listed = ranking[first : first + PAGE_ROWS]
+        self._open_tensor()
+
+        row = self._rows.get(self.tensor or "")
+        in_map = [
+            (column, y, column + 1, y + 1) for y, rows in enumerate(picture.families.values()) if row in rows
+        ]
+        in_ranking = [(-np.inf, y, np.inf, y + 1) for y in np.flatnonzero(self._listed == row)]
+        note = (
+            f"{first + 1:,} to {first + len(self._listed):,} of {len(ranking):,}" if len(ranking) else "None"
+        )
+        note += f" named {self.pattern}" * bool(self.pattern)
+        ranked = picture.ranked(
+            self.scheme, self._listed, self.sort_by, [Boxes(in_ranking, BLUE, fill=0.1)], note
+        )
+        return picture.scene(self._spread, picture.map([Boxes(in_map, INK, width=2)]), ranked)
+
+    def on_event(self, event: Event) -> None:
+        picture, (y, x) = self._picture, event.cell
+        clicked, self._pointed = event.kind == "click", None
+        if event.kind == "leave":
+            return
+        if event.panel == "map" and 0 <= y < len(picture.worst) and 0 <= x < len(picture.schemes):
+            self._pointed = picture.worst[y, x], x
+            if clicked:
+                family, rows = list(picture.families.items())[y]
+                self.pattern, self.page = family if len(rows) > 1 else "", 1
+        elif event.panel == "ranking" and 0 <= y < len(self._listed):
+            self._pointed = self._listed[y], picture.column(self.scheme)
+        elif clicked and event.panel == "map" and 0 <= x < len(picture.schemes):
+            self.scheme = picture.schemes[x]
+        elif clicked and event.panel == "ranking" and 0 <= x < len(COLUMNS):
+            self.sort_by, self.page = list(COLUMNS)[x], 1
+        if clicked and self._pointed:
+            self.tensor, self.scheme = picture.names[self._pointed[0]], picture.schemes[self._pointed[1]]
+
+    def readout(self) -> Sequence[str]:
+        if not self._pointed:
+            return [
+                markup.hint("Click a cell or a row to open that tensor below, or a heading to sort by it.")
+            ]
+        cell = self.table.isel(tensor=self._pointed[0], scheme=self._pointed[1])
+        return [
+            f"{cell.tensor.item()} ({cell.role.item()}, {cell.stored_shape.item()}) under {cell.scheme.item()}: "
+            f"{number(cell.sqnr_db.values)} dB at {number(cell.bits_per_element.values)} bits; "
+            f"{cell.zeroed_count / cell.elements:.1%} of its weights become zero"
+        ]
+
+    def code(self) -> str:
+        state = {name: getattr(self, name) for name in ("scheme", "sort_by", "pattern", "page", "tensor")}
+        arguments = "".join(
+            f", {name}={value!r}" for name, value in state.items() if value != self.trait_defaults(name)
+        )
+        return f"{sweep_code(self.table)}\nov.widgets.CheckpointExplorer(weights, table=table{arguments})"
+
+    def _open_tensor(self) -> None:
+        if self.tensor is None:
+            self._open, self._detail.layout.display = None, "none"
+        if self.tensor is None or self._open == (self.tensor, self.scheme):
+            return
+        if self.tensor not in self._rows:
+            raise refusal("tensor", f"{self.tensor!r} was not swept", suggest_name(self.tensor, self._rows))
+        if self._weights is None and "source" in self.table.attrs:
+            self._weights = checkpoint(self.table.attrs["source"], **self.table.attrs["opened_with"])
+        if self._weights is None:
+            raise refusal(
+                "weights", "the table has no values to open", "use CheckpointExplorer(weights, table=table)"
+            )
+        choice = Choice.of(self.table, self._rows[self.tensor], self._picture.column(self.scheme))
+        matrix, scheme = as_matrix(choice.weight(self.tensor, self._weights)), Scheme.parse(self.scheme)
+        attributes = scheme.attributes(matrix) | {"calibrator": scheme.calibrator}
+        if self.clip_explorer is None:
+            self.clip_explorer = ClipExplorer(matrix, **attributes)
+            self._detail.children = [self.clip_explorer]
+        else:
+            self.clip_explorer.load(matrix, **attributes)
+        self._open, self._detail.layout.display = (self.tensor, self.scheme), None

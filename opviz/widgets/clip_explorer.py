@@ -1,0 +1,194 @@
+"""What a threshold, a format and a granularity do to one tensor."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from opviz import samples
+from opviz.errors import refusal
+from opviz.labels import TensorLike
+from opviz.ops.quant_formats import FORMATS
+from opviz.ops.quant_recipes import one_of
+from opviz.plot.clip_pictures import ClipPicture
+from opviz.plot.scenes import Event, Scene
+from opviz.widgets import markup
+from opviz.widgets.clip_controls import ClipControls
+from opviz.widgets.explorer import Explorer
+
+_ATTRIBUTES = ("format", "axis", "group_size", "group_axis", "symmetric", "rounding")
+_ATTRIBUTES += ("scale_target", "scale_mode", "scale_dtype")  # type: ignore[assignment]
+_CHOICES = (*_ATTRIBUTES, "bits", "threshold", "calibrator", "tvm")
+_HINT = "Drag a bound, click the curve to move there, or click the map for an element's arithmetic."
+
+
+class ClipExplorer(Explorer):
+    """Drag the clip bounds, and see what rounding and clipping cost.
+
+    FakeQuant's attributes are traits, with `threshold` for its `clip`. A `calibrator` chooses the threshold,
+    and becomes None when that is set by hand. With `activations` (..., in), the error of the layer's output
+    is shown too.
+
+    >>> explorer = ClipExplorer([0.1, 0.6, -1.3, 9.0], bits=4)
+    >>> explorer.threshold = 7
+    >>> round(explorer.sqnr_db, 2)
+    12.9
+    """
+
+    threshold = traitlets.CFloat(None, allow_none=True, help="Set it to None to let the calibrator choose.")
+    sqnr_db = traitlets.Float(read_only=True)
+    bits = traitlets.CInt(8, help="The format's. Setting it chooses an integer format.")
+    calibrator = traitlets.Unicode("absmax", allow_none=True)
+    tvm = traitlets.Bool(False, help="TVM's convention: at 8 bits, a step of threshold / 128.")
+
+    format = traitlets.Unicode("int8")
+    axis = traitlets.Any(None)
+    group_size = traitlets.Any(None)
+    group_axis = traitlets.Any(None)
+    symmetric = traitlets.Bool(None, allow_none=True)
+    rounding = traitlets.Unicode(None, allow_none=True)
+    scale_target = traitlets.CFloat(15)
+    scale_mode = traitlets.Unicode("floor")
+    scale_dtype = traitlets.Unicode("float32")
+
+    log = traitlets.Bool(True, help="Counts on a logarithmic axis.")
+    details = traitlets.Bool(False, help="Adds code use, the error by channel, and the rarer controls.")
+    selected = traitlets.Any(None, help="The index of the element whose arithmetic is shown.")
+
+    def __init__(
+        self, x: TensorLike = None, format: str = "int8", *, activations: TensorLike = None, **state: Any
+    ) -> None:
+        self._open(x, activations)
+        super().__init__(format=format, **_with_threshold(state))
+
+    def load(self, x: TensorLike, *, activations: TensorLike = None, **state: Any) -> None:
+        """Show another tensor. The quantizer is at its defaults, but for what `state` sets."""
+        state = self.trait_defaults(*_CHOICES, "selected") | _with_threshold(state)
+        with self.changing():
+            before = self._picture, self._chosen, self._preamble
+            try:
+                self._open(x, activations)
+                self.update(**state)
+                self._choose()
+            except Exception:
+                self._picture, self._chosen, self._preamble = before
+                raise
+
+    def controls(self) -> Sequence[Sequence[ipywidgets.Widget]]:
+        self._choose()
+        own = self._controls = ClipControls(self._use)
+        own.show(self._picture, self.details)
+        format = self.bind(ipywidgets.Dropdown(options=list(FORMATS), description="format"), "format")
+        bits = self.bind(ipywidgets.IntSlider(min=2, max=8, description="bits", layout={"width": "220px"}), "bits")
+        boxes = {"log": "log counts", "tvm": "TVM's convention", "details": "codes and channels"}
+        checks = [self.bind(ipywidgets.Checkbox(description=text, indent=False), name) for name, text in boxes.items()]
+        first = [format, bits, self.bind(own.slider, "threshold"), own.number]
+        return [first, own.menus, [*checks, own.zero_point, own.float16]]
+
+    def scene(self) -> Scene:
+        self._choose()
+        scene = self._picture.scene(**self._view())
+        self._controls.show(self._picture, self.details)
+        self.set_trait("sqnr_db", float(self._picture.measures["sqnr_db"]))
+        return scene
+
+    def slide(self) -> Scene:
+        return self._picture.slide(**self._view())
+
+    def settle(self) -> None:
+        self._picture.settle(self.details)
+
+    def on_event(self, event: Event) -> None:
+        picture, self._pointed = self._picture, ""
+        match event.kind, event.panel:
+            case "drag", _:
+                self.threshold = _tidy(max(abs(event.x), picture.reach / self._zoom / 500))
+            case "click", "curve" if method := picture.calibrator_at(event):
+                self.calibrator = method
+            case "click", "curve":
+                self.threshold = _tidy(event.x)
+            case "click", "error":
+                index = picture.map.errors.index_at(event)
+                self.selected = None if index == self.selected else index
+            case "zoom" | "reset", "histogram":
+                self._zoom = min(max(self._zoom * event.factor, 1), 2**20) if event.kind == "zoom" else 1
+            case "point", _:
+                self._pointed = picture.describe(event)
+            case _:
+                picture.map.navigate(event)
+
+    def readout(self) -> Sequence[str]:
+        lines = [markup.facts(self._picture.facts()), self._pointed or markup.hint(_HINT)]
+        if self.selected is not None:
+            lines.append(markup.tag("pre", self._picture.arithmetic(self.selected), css="opviz-text"))
+        return lines
+
+    def code(self) -> str:
+        return self._preamble + self._picture.code()
+
+    def _open(self, x: TensorLike, activations: TensorLike) -> None:
+        self._picture = ClipPicture(samples.weights() if x is None else x, activations)
+        self._preamble = "x = ov.samples.weights()\n" if x is None else ""
+        self._chosen: dict[str, Any] = self.trait_defaults(*_CHOICES)
+        self._zoom, self._pointed = 1.0, ""
+
+    def _view(self) -> dict[str, Any]:
+        return {"log": self.log, "details": self.details, "selected": self.selected, "zoom": self._zoom}
+
+    def _use(self, traits: Callable[[], dict[str, Any]]) -> None:
+        if not self.busy:
+            self.update(**traits())
+
+    def _choose(self) -> None:
+        """Make the traits agree, where what was just set wins, and pass them on to the picture."""
+        now = {name: getattr(self, name) for name in _CHOICES}
+        changed = {name for name in now if now[name] != self._chosen[name]}
+        if not changed and self.threshold is not None:
+            return
+        now |= _format_and_bits(now, changed)
+        now |= {name: self.trait_defaults(name) for name in _outdated(now, changed) - changed}
+        if now["threshold"] is None:
+            now["calibrator"] = now["calibrator"] or "absmax"
+        elif "threshold" in changed and "calibrator" not in changed:
+            now["calibrator"] = None
+        elif "threshold" not in changed and now["calibrator"]:
+            now["threshold"] = None
+        self._picture.choose(**{name: value for name, value in now.items() if name != "bits"})
+        self._chosen = now | {"threshold": self._picture.threshold}
+        self.update(**self._chosen)
+        self._pointed = ""
+
+
+def _format_and_bits(now: dict[str, Any], changed: set[str]) -> dict[str, Any]:
+    format, bits = one_of(now["format"], "format", FORMATS), now["bits"]
+    if "bits" in changed and bits != FORMATS[format].bits:
+        if "format" in changed or not 2 <= bits <= 8:
+            fix = "leave bits out" if "format" in changed else "use 2 to 8"
+            raise refusal("bits", f"bits is {bits}" + f", but format is {format!r}" * ("format" in changed), fix)
+        format = f"uint{bits}" if format.startswith("uint") and f"uint{bits}" in FORMATS else f"int{bits}"
+    return {"format": format, "bits": FORMATS[format].bits}
+
+
+def _outdated(now: dict[str, Any], changed: set[str]) -> set[str]:
+    """The traits that no longer go with the others."""
+    format = now["format"]
+    stale = {
+        "symmetric": "int" not in format,
+        "rounding": format == "nf4" or ("tvm" in changed and now["tvm"]),
+        "scale_dtype": FORMATS[format].scale != "float",
+        "calibrator": now["calibrator"] == "kl" and not format.startswith("int"),
+        "axis": bool(now["group_size"] or FORMATS[format].group_size),
+        "group_size": "axis" in changed and now["axis"] is not None,
+        "tvm": not format.startswith("int") or bool(changed & set(_ATTRIBUTES) - {"format"}),
+    }
+    return {name for name in stale if stale[name]}
+
+
+def _with_threshold(state: dict[str, Any]) -> dict[str, Any]:
+    return {"threshold" if name == "clip" else name: value for name, value in state.items()}
+
+
+def _tidy(threshold: float) -> float:
+    """No more digits than a pointer can choose."""
+    return float(f"{threshold:.3g}")
