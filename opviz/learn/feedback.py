@@ -1,0 +1,50 @@
+"""What a learner is told about an answer."""
+
+import textwrap
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from opviz.plot.scenes import Scene
+
+
+@dataclass(frozen=True, repr=False)
+class Feedback:
+    """True if the answer `passed`. `message` is then the reasoning, or else a hint that fits the mistake.
+
+    `answered` is false for a blank. `figure` draws the difference, or is None if there is none to draw.
+    """
+
+    question: str
+    message: str
+    passed: bool = False
+    answered: bool = True
+    detail: str = ""
+    """Plain text, such as the error that the learner's function raised."""
+    scene: Scene | None = field(default=None, compare=False)
+
+    @cached_property
+    def figure(self) -> Any:
+        from opviz.plot.painter import figure  # matplotlib is slow to import, and a right answer needs none
+
+        return figure(self.scene) if self.scene else None
+
+    def markdown(self) -> str:
+        return f"{self.question}\n\n> {self._verdict('**')}\n\n{textwrap.indent(self.detail, '    ')}".strip()
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"{self._verdict()}\n{self.detail}".strip()
+
+    def _verdict(self, emphasis: str = "") -> str:
+        word = "✓ Right." if self.passed else "✗ Not yet." if self.answered else "Your turn."
+        return f"{emphasis}{word}{emphasis} {self.message}"
+
+    def _ipython_display_(self) -> None:
+        from IPython.display import display
+
+        display({"text/markdown": self.markdown(), "text/plain": repr(self)}, raw=True)
+        if self.figure:
+            display(self.figure)
