@@ -57,7 +57,9 @@ def index() -> None:
     built, recipe = ValueIndex(x), Recipe.of(x, format="int8", clip=CLIP)
     build, copy = fastest(lambda: ValueIndex(x), x.data.copy)
     (query,) = fastest(lambda: built.error_sums(recipe), rounds=200)
-    trials = [Recipe.of(x, format=f, clip=c) for f in ("int8", "int4") for c in np.geomspace(1, built.peak, 12)]
+    trials = [
+        Recipe.of(x, format=f, clip=c) for f in ("int8", "int4") for c in np.geomspace(1, built.peak, 12)
+    ]
     exact = [ov.quant.analyze(x, codes=False, **trial.attributes()).noise for trial in trials]
     worst = np.abs(10 * np.log10(np.divide([built.error_sums(trial).ee for trial in trials], exact))).max()
     print_table(

@@ -12,7 +12,9 @@ import pytest
 import opviz as ov
 from opviz.kernels.choice import obstacle
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None
+)
 hypothesis.settings.load_profile("seeded")
 
 
@@ -48,7 +50,9 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     for marker in item.iter_markers():
         if reason := missing(marker.name):
-            required = item.config.getoption("--require-gpu") if marker.name == "gpu" else os.environ.get("CI")
+            required = (
+                item.config.getoption("--require-gpu") if marker.name == "gpu" else os.environ.get("CI")
+            )
             (pytest.fail if required else pytest.skip)(reason)
 
 

@@ -12,7 +12,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """Yield a scratch path with the same suffix, which becomes `path` if the block succeeds."""
     target = Path(path).expanduser()
     if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {target}: there is no folder {target.parent}; create it first.")
+        raise FileNotFoundError(
+            f"Cannot write {target}: there is no folder {target.parent}; create it first."
+        )
     scratch = target.with_name(f".{secrets.token_hex(4)}{target.suffix}")
     try:
         yield scratch

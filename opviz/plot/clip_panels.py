@@ -51,7 +51,9 @@ def distribution(index: ValueIndex, reach: float, log: bool, bins: int = _BINS) 
     return Bars(edges, counts), Axis(-reach, reach, "x"), y
 
 
-def histogram(index: ValueIndex, stairs: Staircase, threshold: float, reach: float, log: bool, shared: bool) -> Panel:
+def histogram(
+    index: ValueIndex, stairs: Staircase, threshold: float, reach: float, log: bool, shared: bool
+) -> Panel:
     """Unless the staircase is `shared` by all the values, only the threshold tells their fates apart."""
     bars, x, y = distribution(index, reach, log)
     low, high = max(stairs.levels[0], -threshold), min(stairs.levels[-1], threshold)
@@ -63,14 +65,19 @@ def histogram(index: ValueIndex, stairs: Staircase, threshold: float, reach: flo
     marks: list[Mark] = [
         Boxes([[-np.inf, 0, -threshold, np.inf], [threshold, 0, np.inf, np.inf]], ORANGE, width=0, fill=0.09),
         Comb(stairs.levels),
-        *(_between(bars, *cut, FATES[fate]) for cut, fate in zip(itertools.pairwise(cuts), fates, strict=True)),
+        *(
+            _between(bars, *cut, FATES[fate])
+            for cut, fate in zip(itertools.pairwise(cuts), fates, strict=True)
+        ),
         Handle("lower bound", -threshold, ORANGE),
         Handle("upper bound", threshold, ORANGE),
     ]
     legend = [Key(fate if shared or fate == "clipped" else "kept", color) for fate, color in FATES.items()]
     legend = [*legend[:: 1 if shared else 2], Key(f"{len(stairs.levels)} levels", MUTED, "line")]
     note = f"clipped at ±{number(threshold, 3)}" if index.count else "there is no finite value"
-    return Panel("histogram", x, y, marks, title="Values", note=note, legend=legend, weight=WIDE, zoomable=True)
+    return Panel(
+        "histogram", x, y, marks, title="Values", note=note, legend=legend, weight=WIDE, zoomable=True
+    )
 
 
 def _between(bars: Bars, start: float, stop: float, color: str) -> Bars:
@@ -91,7 +98,9 @@ def staircase(stairs: Staircase, threshold: float, reach: float, note: str) -> P
     ]
     if np.count_nonzero(np.abs(stairs.levels) <= reach) > _MOST_PLAIN_STEPS:
         marks += _magnified(stairs, x, y, reach)
-    return Panel("staircase", Axis(-reach, reach, "x"), Axis(-reach, reach, "y"), marks, title="Quantizer", note=note)
+    return Panel(
+        "staircase", Axis(-reach, reach, "x"), Axis(-reach, reach, "y"), marks, title="Quantizer", note=note
+    )
 
 
 def _magnified(stairs: Staircase, x: np.ndarray, y: np.ndarray, reach: float) -> list[Mark]:
@@ -127,7 +136,12 @@ def error_curve(study: Study, setting: Setting, threshold: float, mse: float) ->
             Points(best, least, GREEN, size=10),
         ]
     marks += [Rule(x=threshold, color=ORANGE), Points(threshold, mse, ORANGE, size=8)]
-    legend = [Key("measured", INK, "line"), Key("of it, clipping", ORANGE, "line"), *legend, Key("least", GREEN, "dot")]
+    legend = [
+        Key("measured", INK, "line"),
+        Key("of it, clipping", ORANGE, "line"),
+        *legend,
+        Key("least", GREEN, "dot"),
+    ]
     y = Axis.around(shown, "mean squared error", log=True, margin=0.22)
     x = Axis(*study.span, "threshold", log=True)
     note = note if study.index.signal else "there is no signal"
@@ -141,7 +155,9 @@ def _references(study: Study, setting: Setting) -> tuple[list[Mark], list[Key]]:
         return [], []
     if not recipe.per_tensor:
         one = study.curve(Setting(replace(recipe, axis=None, group_size=None, group_axis=None)))
-        return [Line(one.thresholds, one.mse, VIOLET, width=1.25, dash=True)], [Key("one scale", VIOLET, "dash")]
+        return [Line(one.thresholds, one.mse, VIOLET, width=1.25, dash=True)], [
+            Key("one scale", VIOLET, "dash")
+        ]
     clips = thresholds * setting.top_share
     rule = theory.rounding_error(recipe.grid, clips, study.rms)
     if rule is None or recipe.has_zero_point or not study.index.signal:
@@ -155,7 +171,11 @@ def _references(study: Study, setting: Setting) -> tuple[list[Mark], list[Key]]:
 
 def _choices(choices: Mapping[str, tuple[float, float]], curve: np.ndarray) -> list[Mark]:
     x, y = np.reshape(list(choices.values()), (-1, 2)).T
-    return [Callouts(x, y, list(choices), avoid=curve), Points(x, y, INK, size=7), Points(x, y, PAPER, size=4)]
+    return [
+        Callouts(x, y, list(choices), avoid=curve),
+        Points(x, y, INK, size=7),
+        Points(x, y, PAPER, size=4),
+    ]
 
 
 def code_use(counts: np.ndarray, grid: np.ndarray, log: bool) -> Panel:
@@ -180,7 +200,10 @@ def channel_errors(sqnr_db: np.ndarray, dim: str) -> Panel:
         marks.append(Points(worst, sqnr_db[worst], INK, size=11, hollow=True))
         note = f"worst is {dim} {worst}, with {in_decibels(sqnr_db[worst])}"
     ticks = {float(i): str(i) for i in shown} if len(shown) <= 12 else None
-    x, y = Axis(-0.5, max(len(ranked), 1) - 0.5, dim, ticks=ticks), Axis.around(sqnr_db[shown], "SQNR, dB", margin=0.15)
+    x, y = (
+        Axis(-0.5, max(len(ranked), 1) - 0.5, dim, ticks=ticks),
+        Axis.around(sqnr_db[shown], "SQNR, dB", margin=0.15),
+    )
     return Panel("channels", x, y, marks, title="Error by channel", note=note, height=100)
 
 

@@ -41,7 +41,12 @@ class ClipPicture:
         self._output: tuple[Recipe, float] | None = None
 
     def choose(
-        self, *, threshold: float | None = None, calibrator: str | None = None, tvm: bool = False, **attributes: Any
+        self,
+        *,
+        threshold: float | None = None,
+        calibrator: str | None = None,
+        tvm: bool = False,
+        **attributes: Any,
     ) -> None:
         """With no `threshold`, the calibrator gives it. `attributes` are FakeQuant's."""
         setting = Setting(Recipe.of(self.x, **attributes), tvm)
@@ -50,7 +55,9 @@ class ClipPicture:
         elif calibrator in (None, "absmax") or setting.by_block(calibrator):
             recipe = replace(setting.at(positive(threshold, "threshold")), calibrator=calibrator or "absmax")
         else:
-            raise refusal("calibrator", f"{calibrator!r} chooses the threshold, but one is given", "pass one of them")
+            raise refusal(
+                "calibrator", f"{calibrator!r} chooses the threshold, but one is given", "pass one of them"
+            )
         self._measure(recipe, exact=self.x.size <= _MOST_AT_ONCE)
         self.setting, self.threshold, self.calibrator = setting, threshold, calibrator
         if recipe.per_tensor or self.x.size <= _MOST_AT_ONCE:
@@ -73,7 +80,9 @@ class ClipPicture:
         named = [self.x.dims.index(dim) for dim in ("out", "c") if dim in self.x.dims]
         return named[0] if named else int(self.recipe.group_axis == 0 and self.x.ndim > 1)
 
-    def scene(self, *, log: bool = True, details: bool = False, selected: Any = None, zoom: float = 1) -> Scene:
+    def scene(
+        self, *, log: bool = True, details: bool = False, selected: Any = None, zoom: float = 1
+    ) -> Scene:
         recipe, study, marks = self.recipe, self.study, list[Mark]()
         if selected is not None:
             selected = element_index(self.x.shape, selected, "selected")
@@ -88,7 +97,9 @@ class ClipPicture:
             own_reach = min(1.15 * float(np.abs(self.stairs.levels).max()), reach)
         rows = [
             [
-                clip_panels.histogram(study.index, self.stairs, self.threshold, reach, log, recipe.per_tensor),
+                clip_panels.histogram(
+                    study.index, self.stairs, self.threshold, reach, log, recipe.per_tensor
+                ),
                 clip_panels.staircase(self.stairs, self.threshold, own_reach, note),
             ],
             [
@@ -127,7 +138,9 @@ class ClipPicture:
             "bits each": number(found["bits_per_element"]) if self.x.size else "none",
         }
         if self.activations is not None:
-            facts["layer output"] = in_decibels(self._output[1]) if self._output and self._is_fresh(self._output) else "…"
+            facts["layer output"] = (
+                in_decibels(self._output[1]) if self._output and self._is_fresh(self._output) else "…"
+            )
         if found["nonfinite"]:
             facts["NaN or ∞, left out"] = f"{found['nonfinite']:,}"
         return facts
@@ -159,17 +172,25 @@ class ClipPicture:
         """The one whose ring is nearest to an event on the curve, if any is near."""
         panel = clip_panels.error_curve(self.study, self.setting, self.threshold, self.measures["mse"])
         distances = {
-            method: np.hypot(2 * np.diff(panel.x.fraction([x, event.x])), np.diff(panel.y.fraction([y, event.y])))[0]
+            method: np.hypot(
+                2 * np.diff(panel.x.fraction([x, event.x])), np.diff(panel.y.fraction([y, event.y]))
+            )[0]
             for method, (x, y) in self.study.choices.get(self.setting, {}).items()
         }
-        return min((method for method in distances if distances[method] < 0.05), key=distances.__getitem__, default=None)
+        return min(
+            (method for method in distances if distances[method] < 0.05),
+            key=distances.__getitem__,
+            default=None,
+        )
 
     def arithmetic(self, index: Any) -> str:
         index = element_index(self.x.shape, index, "selected")
         if not self.setting.tvm:
             return explained(self.x, self.recipe, index)[0]
         # The op is elementwise, so one element stands for a tensor that it might not take as it is.
-        data = tensor(np.broadcast_to(tensor(self.x[index], dtype="float32").to_numpy(), self.x.shape or (1,)))
+        data = tensor(
+            np.broadcast_to(tensor(self.x[index], dtype="float32").to_numpy(), self.x.shape or (1,))
+        )
         call = Call("SimulatedQuantize", data=data, **self.setting.tvm_scalars(self.threshold))
         return call.trace("y", index or (0,)).formula
 
@@ -184,7 +205,9 @@ class ClipPicture:
         attributes = self.recipe.attributes()
         for name in attributes.keys() & {"axis", "group_axis"}:
             dim = self.x.dims[attributes[name]]
-            attributes[name] = dim if isinstance(dim, str) and not dim.startswith("dim_") else attributes[name]
+            attributes[name] = (
+                dim if isinstance(dim, str) and not dim.startswith("dim_") else attributes[name]
+            )
         arguments = _arguments(attributes)
         activations = ", activations=activations" * (self.activations is not None)
         return f"y = ov.ops.FakeQuant(x, {arguments}){remark}\nerrors = ov.quant.analyze(x, {arguments}{activations})"
@@ -214,7 +237,10 @@ class ClipPicture:
         if self._mapped == self.recipe:
             return
         if self.activations is not None:
-            self._output = self.recipe, output_error(self.x, self.recipe, self.activations, None)["output_sqnr_db"]
+            self._output = (
+                self.recipe,
+                output_error(self.x, self.recipe, self.activations, None)["output_sqnr_db"],
+            )
         errors = self.study.errors(self.recipe)
         self.map, self._mapped = self.map or ErrorMap(self.x, errors), self.recipe
         self.map.show(errors)

@@ -17,7 +17,11 @@ from opviz.quant.schemes import Scheme, as_matrix
 from opviz.quant.sweeps import Names
 
 _INTEGERS = [name for name in FORMATS if name.startswith("int")]
-_LADDERS = {"": ("int2 to int8, one scale", GREY), ":channel": ("by channel", BLUE), ":g32": ("in groups of 32", GREEN)}
+_LADDERS = {
+    "": ("int2 to int8, one scale", GREY),
+    ":channel": ("by channel", BLUE),
+    ":g32": ("in groups of 32", GREEN),
+}
 _USUAL = {"uint4": "uint4:g128", "uint8": "uint8:channel", "nf4": "nf4:g64"}
 _OTHERS = [_USUAL.get(name, name) for name in FORMATS if name not in _INTEGERS]
 

@@ -93,7 +93,9 @@ class StageView:
             cells |= {"groups": np.zeros_like(offsets), "colors": [palette.SKY]}
         panel = view.panel(cells=cells, **options | {"note": note})
         if tiles is not None:
-            panel = replace(panel, marks=[*panel.marks, *self._runs(), *self._tiles(tiles, look, panel.marks[0])])
+            panel = replace(
+                panel, marks=[*panel.marks, *self._runs(), *self._tiles(tiles, look, panel.marks[0])]
+            )
         return self._as_memory(panel, tiles) if self.stage == "memory" else panel
 
     def _padding(self, offsets: np.ndarray) -> np.ndarray:
@@ -136,7 +138,9 @@ class StageView:
         if self.stage == "memory" and box[3] > box[1] + 1:
             box[::2] = -math.inf, math.inf
         key = Key("one strip of tiles", hue(strip), "outline")
-        return replace(panel, marks=[*panel.marks, Boxes(box, hue(strip), fill=0.2)], legend=[*panel.legend, key])
+        return replace(
+            panel, marks=[*panel.marks, Boxes(box, hue(strip), fill=0.2)], legend=[*panel.legend, key]
+        )
 
     def _as_memory(self, panel: Panel, tiles: np.ndarray | None) -> Panel:
         """Each line's first offset on the left, what to add to it on top, and tile numbers on the right."""
@@ -161,7 +165,9 @@ class TileView(StageView):
     def close_up(self, marked: int | None, walked: int | None, note: str) -> Panel:
         """Of the tile that holds the offset `marked`, or of the first."""
         tile, window = (marked or 0) // self.stages.tile_size, []
-        for place, size, most in zip(self.sheet.cell(marked or 0), self.stages.tile_shape, _CLOSE_UP, strict=True):
+        for place, size, most in zip(
+            self.sheet.cell(marked or 0), self.stages.tile_shape, _CLOSE_UP, strict=True
+        ):
             start = place - place % size % most
             window.append((start, min(start + most, (place // size + 1) * size)))
         self.view.window = tuple(window)

@@ -32,10 +32,16 @@ def caption(stages: Stages, step: str, dtype: np.dtype) -> str:
     if step == "all" or placed.layout.plain:
         return f"{order(stages)}\n{cost(placed, dtype)}"
     if step == "pad":
-        zeros = "Zeros fill the last tiles." if tiling.padded != tiling.before else "The tiles are full already."
-        return "The groups go on a diagonal. " * (placed.settings.groups > 1) + f"{zeros}\n{cost(placed, dtype)}"
+        zeros = (
+            "Zeros fill the last tiles." if tiling.padded != tiling.before else "The tiles are full already."
+        )
+        return (
+            "The groups go on a diagonal. " * (placed.settings.groups > 1) + f"{zeros}\n{cost(placed, dtype)}"
+        )
     if step == "split":
-        splits = (f"{axis} into {' and '.join(parts)}" for axis, parts in tiling.parts.items() if len(parts) > 1)
+        splits = (
+            f"{axis} into {' and '.join(parts)}" for axis, parts in tiling.parts.items() if len(parts) > 1
+        )
         return f"Split {_joined(splits) or 'nothing'}: which tile, and where in it. No value moves."
     return "The axes are put in their stored order, so each tile is one stretch of memory."
 

@@ -36,11 +36,19 @@ def rotation_scene(x: TensorLike, along: labels.Axis | None, seed: int, **attrib
     for side, (bars, values, _) in charts.items():
         title, largest = f"{side}: {in_decibels(float(results[side].sqnr_db))}", number(indexes[side].peak, 3)
         view = TensorView(sides[side], side.lower())
-        maps.append(view.panel(title=title, note=f"largest magnitude {largest}", cells={"limit": peak}, height=240))
-        histograms.append(Panel(f"values {side.lower()}", values, counts, [bars], note=_split(results[side]), height=130))
+        maps.append(
+            view.panel(title=title, note=f"largest magnitude {largest}", cells={"limit": peak}, height=240)
+        )
+        histograms.append(
+            Panel(f"values {side.lower()}", values, counts, [bars], note=_split(results[side]), height=130)
+        )
     gain = float(results["After"].sqnr_db) - float(results["Before"].sqnr_db)
     title = f"{name_of(x)} as {attributes['format']}: rotating along {x.dims[axis]} {_effect(gain)}"
-    return Scene([maps, histograms], title, "The rotation is orthogonal, so the error stays the same when it is undone.")
+    return Scene(
+        [maps, histograms],
+        title,
+        "The rotation is orthogonal, so the error stays the same when it is undone.",
+    )
 
 
 def smoothing_scene(
@@ -55,14 +63,20 @@ def smoothing_scene(
     sides = {"Before": (x, w), "After": smooth(x, w, alpha)[:2]}
     sqnr = {side: output_sqnr(*pair) for side, pair in sides.items()}
     peaks = {side: _channel_peaks(*pair, axis) for side, pair in sides.items()}
-    channels, sizes = np.arange(w.shape[axis]), Axis.around(list(peaks.values()), "largest magnitude", log=True)
+    channels, sizes = (
+        np.arange(w.shape[axis]),
+        Axis.around(list(peaks.values()), "largest magnitude", log=True),
+    )
     colors = {"activations": ORANGE, "weight": BLUE}
     row = [
         Panel(
             side.lower(),
             Axis.around(channels, "input channel", margin=0.02),
             sizes,
-            [Points(channels, y, color, size=3.5, opacity=0.7) for y, color in zip(pair, colors.values(), strict=True)],
+            [
+                Points(channels, y, color, size=3.5, opacity=0.7)
+                for y, color in zip(pair, colors.values(), strict=True)
+            ],
             title=f"{side}: {in_decibels(sqnr[side])} at the output",
             legend=[Key(name, color, "dot") for name, color in colors.items()],
         )
@@ -75,9 +89,16 @@ def smoothing_scene(
         "alpha",
         Axis(0, 1, "α"),
         Axis.around([*tried, *sqnr.values()], "SQNR, dB", margin=0.15),
-        [*marks, Points(_ALPHAS[best], tried[best], GREEN, size=11), Points(alpha, sqnr["After"], ORANGE, size=7)],
+        [
+            *marks,
+            Points(_ALPHAS[best], tried[best], GREEN, size=11),
+            Points(alpha, sqnr["After"], ORANGE, size=7),
+        ],
         title="The layer's output against α",
-        legend=[Key(f"α = {number(alpha)}", ORANGE, "dot"), Key(f"best, α = {number(_ALPHAS[best])}", GREEN, "dot")],
+        legend=[
+            Key(f"α = {number(alpha)}", ORANGE, "dot"),
+            Key(f"best, α = {number(_ALPHAS[best])}", GREEN, "dot"),
+        ],
         height=140,
     )
     formats = f"{attributes['format']} weights and {activation_format} activations"
@@ -95,4 +116,8 @@ def _split(result: Dataset) -> str:
 
 
 def _effect(gain: float) -> str:
-    return "changes nothing" if np.isnan(gain) else f"{'gains' if gain >= 0 else 'loses'} {in_decibels(abs(gain))}"
+    return (
+        "changes nothing"
+        if np.isnan(gain)
+        else f"{'gains' if gain >= 0 else 'loses'} {in_decibels(abs(gain))}"
+    )

@@ -35,7 +35,9 @@ class Setting:
 
     def __post_init__(self) -> None:
         if self.tvm and not self.suits_tvm(self.recipe):
-            message = "TVM's convention is for symmetric integers with one float32 scale, and its own rounding"
+            message = (
+                "TVM's convention is for symmetric integers with one float32 scale, and its own rounding"
+            )
             raise refusal("tvm", message, "turn it off first")
 
     @staticmethod
@@ -54,7 +56,9 @@ class Setting:
 
     def at(self, threshold: float) -> Recipe:
         clip = float(np.float32(threshold * self.top_share))
-        return dataclasses.replace(self.recipe, clip=clip, rounding="half_away" if self.tvm else self.recipe.rounding)
+        return dataclasses.replace(
+            self.recipe, clip=clip, rounding="half_away" if self.tvm else self.recipe.rounding
+        )
 
     def by_block(self, calibrator: str | None) -> bool:
         """Whether the calibrator works in each block, and so needs no threshold for the tensor."""

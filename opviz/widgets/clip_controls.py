@@ -26,7 +26,9 @@ class ClipControls:
         self.slider.layout.width = "260px"
         self.number = self._made(ipywidgets.FloatText, "", lambda value: {"threshold": value})
         self.number.layout.width, self.number.tooltip = "84px", "threshold"
-        self.calibrator = self._menu("calibrator", lambda name: {"calibrator": None if name == _BY_HAND else name})
+        self.calibrator = self._menu(
+            "calibrator", lambda name: {"calibrator": None if name == _BY_HAND else name}
+        )
         self.granularity = self._menu("granularity", self._blocks)
         self.group_size = self._menu("group size", lambda size: {"group_size": size})
         self.rounding = self._menu("rounding", lambda name: {"rounding": name})

@@ -80,9 +80,14 @@ class ClipExplorer(Explorer):
         own = self._controls = ClipControls(self._use)
         own.show(self._picture, self.details)
         format = self.bind(ipywidgets.Dropdown(options=list(FORMATS), description="format"), "format")
-        bits = self.bind(ipywidgets.IntSlider(min=2, max=8, description="bits", layout={"width": "220px"}), "bits")
+        bits = self.bind(
+            ipywidgets.IntSlider(min=2, max=8, description="bits", layout={"width": "220px"}), "bits"
+        )
         boxes = {"log": "log counts", "tvm": "TVM's convention", "details": "codes and channels"}
-        checks = [self.bind(ipywidgets.Checkbox(description=text, indent=False), name) for name, text in boxes.items()]
+        checks = [
+            self.bind(ipywidgets.Checkbox(description=text, indent=False), name)
+            for name, text in boxes.items()
+        ]
         first = [format, bits, self.bind(own.slider, "threshold"), own.number]
         return [first, own.menus, [*checks, own.zero_point, own.float16]]
 
@@ -165,7 +170,9 @@ def _format_and_bits(now: dict[str, Any], changed: set[str]) -> dict[str, Any]:
     if "bits" in changed and bits != FORMATS[format].bits:
         if "format" in changed or not 2 <= bits <= 8:
             fix = "leave bits out" if "format" in changed else "use 2 to 8"
-            raise refusal("bits", f"bits is {bits}" + f", but format is {format!r}" * ("format" in changed), fix)
+            raise refusal(
+                "bits", f"bits is {bits}" + f", but format is {format!r}" * ("format" in changed), fix
+            )
         format = f"uint{bits}" if format.startswith("uint") and f"uint{bits}" in FORMATS else f"int{bits}"
     return {"format": format, "bits": FORMATS[format].bits}
 

@@ -72,7 +72,10 @@ class LayoutExplorer(Explorer):
         self._revealed: tuple[int, int] | None = None
         start: dict[str, Any] = {"format": "FRACTAL_NZ" if format is None else format}
         if self._x is None or self._source is None:
-            start |= {"shape": examples(start["format"])[state.get("rows") == TOY["rows"]], "dtype": "float16"}
+            start |= {
+                "shape": examples(start["format"])[state.get("rows") == TOY["rows"]],
+                "dtype": "float16",
+            }
         else:
             start |= {"shape": self._source.shape, "dtype": self._x.dtype}
             if format is None and not self._source.layout.plain:
@@ -110,7 +113,9 @@ class LayoutExplorer(Explorer):
             self._on(control, lambda count: {"offset": count - 1 if count else None})
         self._toy = ipywidgets.ToggleButton(description="Toy 2×4", tooltip="Small tiles, for a slide")
         self._on(self._toy, self._toy_state)
-        self._groups = self.bind(ipywidgets.IntText(description="groups", layout={"width": "110px"}), "groups")
+        self._groups = self.bind(
+            ipywidgets.IntText(description="groups", layout={"width": "110px"}), "groups"
+        )
         steps = self.bind(ipywidgets.ToggleButtons(options=list(STEPS), description="step"), "step")
         color = self.bind(ipywidgets.Dropdown(options=COLORS, description="colour"), "color")
         format, other, dtype, c0, rows = self._menus.values()
@@ -186,7 +191,9 @@ class LayoutExplorer(Explorer):
         control.observe(lambda change: self.busy or self.update(**state(change.new)), "value")
 
     def _changed(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names if getattr(self, name) != self.trait_defaults(name)}
+        return {
+            name: getattr(self, name) for name in names if getattr(self, name) != self.trait_defaults(name)
+        }
 
     def _toy_state(self, toy: bool) -> dict[str, Any]:
         tiles = TOY if toy else {"rows": 16, "c0": None}

@@ -129,7 +129,9 @@ def add_moments(patterns: np.ndarray, moments: np.ndarray) -> None:
 def _quantize_chunk(
     x: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule, q: np.ndarray, y: np.ndarray
 ) -> None:
-    if rule.rounding == HALF_EVEN and rule.mantissa < 0 and not rule.table.size:  # the usual case, in one loop
+    if (
+        rule.rounding == HALF_EVEN and rule.mantissa < 0 and not rule.table.size
+    ):  # the usual case, in one loop
         for i in range(x.size):
             code = np.rint(_in_steps(x[i], scale[i], zero[i], rule))
             q[i], y[i] = code, code * scale[i]
@@ -246,7 +248,9 @@ def _usual_sums(xs: np.ndarray, ys: np.ndarray, zeroed: int) -> tuple[float, ...
 
 
 @helper
-def _all_sums(xs: np.ndarray, ys: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule) -> tuple[float, ...]:
+def _all_sums(
+    xs: np.ndarray, ys: np.ndarray, scale: np.ndarray, zero: np.ndarray, rule: Rule
+) -> tuple[float, ...]:
     count = clipped = zeroed = i32(0)
     xx = xy = yy = es = clipped_ee = zeroed_ee = rounded_ee = 0.0
     worst = 0
