@@ -1,4 +1,4 @@
-"""The public calls on the CPU, beside torch's fastest form. `python -m benchmarks.cpu sum` runs a few cases."""
+"""The public calls on the CPU, beside torch's fastest form. `python -m benchmarks.cpu sum` runs a few."""
 
 import os
 
@@ -195,7 +195,7 @@ def checked(race):
 
 
 def measure(make):
-    """torch's time, ours, our peak memory over the inputs and outputs, and the growth at ten times the size."""
+    """torch's time, ours, our peak memory over inputs and outputs, and the growth at ten times the size."""
     race = make(1)
     input_bytes, output_bytes = sum(x.nbytes for x in race.inputs), checked(race)
     ours, *peers = in_turns(race.ours, *race.peers)

@@ -1,4 +1,4 @@
-"""The public calls on a CUDA device, beside torch on the same card. `python -m benchmarks.gpu sum` runs a few.
+"""The public calls on a CUDA device, beside torch. `python -m benchmarks.gpu sum` runs a few.
 
 A call is timed in two ways. *Queued* is one of many calls in a row, so Python prepares it while the device
 runs the one before. *Alone* starts on an idle device and waits for the result, so all its Python counts.

@@ -72,7 +72,7 @@ def generate(folder: Path) -> None:
 
 
 def peak_private(source: str) -> tuple[float, float]:
-    """Megabytes and seconds of a fresh process, sampled. Mapped files are left out: the system can drop them."""
+    """Megabytes and seconds of a fresh process, sampled. Mapped files, which can be dropped, are left out."""
     code = f"import sys, opviz; opviz.quant.sweep(sys.argv[1], {SCHEMES}, progress=False)"
     start, peak = time.perf_counter(), 0
     with subprocess.Popen([sys.executable, "-c", code, source]) as child:

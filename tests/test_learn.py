@@ -1,4 +1,4 @@
-"""Exercises pass answers that are worked out here by hand, and fail the usual wrong ones with a fitting hint."""
+"""Exercises pass answers that are worked out here, and fail the usual wrong ones with a fitting hint."""
 
 import math
 import struct

@@ -59,7 +59,8 @@ def pairs(actual: Path, golden: Path | None, reading: Reading) -> Loaders:
         raise ValueError(f"Only one of {actual} and {golden} is a folder; give two files or two folders.")
     if not golden.is_dir():
         return _of_files(golden.name, actual, golden, reading)
-    dumps, loaders = _tensor_files(actual), {}
+    dumps = _tensor_files(actual)
+    loaders: dict[str, Callable[[], Pair]] = {}
     for key, path in _tensor_files(golden).items():
         if key in dumps:
             loaders |= _of_files(key, dumps[key], path, reading)

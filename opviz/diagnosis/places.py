@@ -78,7 +78,7 @@ class Grid:
 def hit_tiles(wrong: np.ndarray, tile: Shape) -> np.ndarray:
     """For each tile, whether it has a wrong element."""
     for axis, side in enumerate(tile):
-        wrong = _split(wrong, axis, side).any(axis + 1) if side > 1 else wrong
+        wrong = np.asarray(_split(wrong, axis, side).any(axis + 1)) if side > 1 else wrong
     return wrong
 
 

@@ -1,6 +1,6 @@
 """A quantizer as plain data, and what the error kernel returns.
 
-The quantization kernels see a tensor as a stack of matrices, each cut into rectangular blocks that share a scale.
+The quantization kernels see a tensor as a stack of matrices, each cut into blocks that share a scale.
 `bounds` is a float32 array (2, matrices, block rows, block columns): each block's least and greatest value.
 """
 

@@ -52,7 +52,7 @@ def values(yours: np.ndarray, right: np.ndarray, tolerance: float) -> Scene:
     if right.ndim:
         return arrays(yours, right, np.abs(yours - right) > tolerance)
     mine, theirs = float(yours.clip(-_FAR, _FAR)), float(right)
-    marks = [
+    marks: list[Mark] = [
         Line([mine, theirs], [0.5, 0.5], MUTED),
         Points(mine, 0.5, BAD, size=11),
         Points(theirs, 0.5, GOOD, size=11),

@@ -82,8 +82,9 @@ class Chain:
         running = np.zeros(self._channels), np.ones(self._channels)
         rows: list[Any] = [(*running, *np.full((2, self._channels), np.nan))]
         with np.errstate(all="ignore"):
-            for sums in self._sums_of_batches():
-                rows.append(statistics(self._count, *sums, *rows[-1][:2], self.factor))
+            for total, squares in self._sums_of_batches():
+                mean, variance = rows[-1][:2]
+                rows.append(statistics(self._count, total, squares, mean, variance, self.factor))
         columns = zip(("mean", "variance", *_STATISTICS), np.swapaxes(rows, 0, 1), strict=True)
         return Dataset({name: (("batch", "channel"), values) for name, values in columns})
 

@@ -78,7 +78,11 @@ class BatchNormPicture(CallPicture):
         vectors, marks = self.tables[name], []
         for row, vector in enumerate(vectors):
             pointed = self.pointed and self.pointed[0] == vector
-            if self.channel in self.channels and (pointed or vector in self.regions):
+            if (
+                self.channel is not None
+                and self.channel in self.channels
+                and (pointed or vector in self.regions)
+            ):
                 marks.append(
                     Boxes([self.channel, row, self.channel + 1, row + 1], width=2.5 if pointed else 2)
                 )

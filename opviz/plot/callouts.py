@@ -18,7 +18,7 @@ _DOT = 4
 
 @dataclass(frozen=True, eq=False)
 class Callouts:
-    """Each label takes the nearest free place, with a line to its point if that is far. `avoid` is more points."""
+    """Each label takes the nearest free place, with a line to a far point. `avoid` is more points."""
 
     x: ArrayLike
     y: ArrayLike
@@ -33,7 +33,7 @@ class Callouts:
         halves[len(points) :] = 1
         directions = np.tile(_DIRECTIONS, (len(_DISTANCES), 1))
         distances = _DISTANCES.repeat(len(_DIRECTIONS))
-        for i in np.flatnonzero(frame.holds(points)):
+        for i in np.flatnonzero(frame.holds(points)).tolist():
             half = np.array([text_width(self.labels[i], SMALL) / 2 + 1, SMALL / 2 + 1])
             tips = centres[i] + directions * (distances / np.hypot(*directions.T))[:, None]
             places = tips + directions * half
@@ -42,5 +42,6 @@ class Callouts:
             best = np.argmin(covered + 1000 * outside)
             if distances[best] > _DISTANCES[0]:
                 yield Shape([frame.to_data(np.array([centres[i], tips[best]]))], MUTED, width=0.75)
-            yield Text(*frame.to_data(places[best]), self.labels[i], self.color, halo=True)
+            x, y = frame.to_data(places[best])
+            yield Text(x, y, self.labels[i], self.color, halo=True)
             centres, halves = np.vstack([centres, places[best]]), np.vstack([halves, half])

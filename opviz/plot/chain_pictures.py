@@ -53,10 +53,10 @@ class ChainPicture(BatchNormPicture):
             (_RIGHT, _LEFT + _WIDTH, 2.5, "diff_scale, diff_offset"),
             (_LEFT, 0, 2.5, "dx"),
         ]
-        for start, stop, y, label in flows:
+        for start, stop, level, label in flows:
             inset = 0.12 * np.sign(stop - start)
-            marks.append(Arrow([start + inset, stop - inset], y + 0.2, palette.MUTED, width=1.25))
-            marks.append(Text((start + stop) / 2, y + 0.2, label, dy=-10))
+            marks.append(Arrow([start + inset, stop - inset], level + 0.2, palette.MUTED, width=1.25))
+            marks.append(Text((start + stop) / 2, level + 0.2, label, dy=-10))
         middle = _RIGHT + _WIDTH / 2
         marks.append(Arrow(middle, [1.1, 1.85], palette.MUTED, width=1.25))
         marks.append(Text(middle, 1.5, "batch_mean, batch_variance", align="right", dx=-9))

@@ -35,8 +35,9 @@ class Distribution:
     def __init__(self, values: np.ndarray) -> None:
         finite = values[np.isfinite(values)].astype(float)
         self.left_out = values.size - finite.size
-        self.ends = (finite.min(), finite.max()) if finite.size else (np.nan, np.nan)
-        self.mean, self.deviation = (finite.mean(), finite.std()) if finite.size else self.ends
+        self.ends: tuple[float, float] = (finite.min(), finite.max()) if finite.size else (np.nan, np.nan)
+        self.mean = float(finite.mean()) if finite.size else np.nan
+        self.deviation = float(finite.std()) if finite.size else np.nan
         self.dots, self.outline = finite[:_MOST_DOTS], None
         if finite.size > _MOST_DOTS and self.deviation > 1e-12 * abs(self.mean):
             counts, edges = np.histogram(finite, min(int(finite.size**0.5), _BINS), self.ends)

@@ -58,7 +58,7 @@ def histogram(
     bars, x, y = distribution(index, reach, log)
     low, high = max(stairs.levels[0], -threshold), min(stairs.levels[-1], threshold)
     # A bar holds its values somewhere within it, so a bound that clips nothing must not colour it.
-    ends = [low, high] if shared else [-threshold, threshold]
+    ends = np.array([low, high] if shared else [-threshold, threshold])
     ends = np.where([index.low < ends[0] * 1.00001, index.high > ends[1] * 1.00001], ends, [-np.inf, np.inf])
     cuts = np.r_[-np.inf, ends[0], stairs.zeroed.clip(low, high) * shared, ends[1], np.inf]
     fates = ("clipped", "rounded", "zeroed", "rounded", "clipped")
@@ -82,7 +82,7 @@ def histogram(
 
 def _between(bars: Bars, start: float, stop: float, color: str) -> Bars:
     edges = np.asarray(bars.edges)
-    first, last = max(edges.searchsorted(start, "right") - 1, 0), edges.searchsorted(stop)
+    first, last = max(int(edges.searchsorted(start, "right")) - 1, 0), edges.searchsorted(stop)
     heights = np.asarray(bars.heights)[first:last]
     return Bars(edges[first : first + len(heights) + 1].clip(start, stop), heights, color, opacity=0.85)
 
@@ -109,13 +109,14 @@ def _magnified(stairs: Staircase, x: np.ndarray, y: np.ndarray, reach: float) ->
     half, centre = 0.38 * reach, np.array([-0.58, 0.58]) * reach
     steps = xy(x.repeat(2)[1:], y.repeat(2)[:-1])
     path = steps[np.abs(steps[:, 1]) < near].clip(-near, near) * half / near + centre
+    zeroed = xy(stairs.zeroed, 0) * half / near + centre
     box = np.r_[centre - half, centre + half]
     return [
         Boxes(box, PAPER, width=0, fill=1),
         Boxes(box, GREY, width=0.75),
         Line([box[2], 0], [box[1], 0], GREY, width=0.75),
         Line(*path.T, width=1.5),
-        Line(*(xy(stairs.zeroed, 0) * half / near + centre).T, GOLD, width=2.5),
+        Line(zeroed[:, 0], zeroed[:, 1], GOLD, width=2.5),
         Text(box[0], box[3], f"×{number(round(half / near), 2)}", MUTED, align="left", dx=4, dy=9),
     ]
 

@@ -201,7 +201,8 @@ class ClipPicture:
             x = "x" if self.x.dtype == np.float32 else 'ov.tensor(x, dtype="float32")'
             scalars = _arguments(self.setting.tvm_scalars(self.threshold))
             step = f"{number(self.threshold)} / {self.recipe.grid.high + 1}"
-            return f"# dom_scale = {step}; the bounds count steps\ny = ov.ops.SimulatedQuantize({x}, {scalars}){remark}"
+            call = f"y = ov.ops.SimulatedQuantize({x}, {scalars}){remark}"
+            return f"# dom_scale = {step}; the bounds count steps\n{call}"
         attributes = self.recipe.attributes()
         for name in attributes.keys() & {"axis", "group_axis"}:
             dim = self.x.dims[attributes[name]]
@@ -210,7 +211,8 @@ class ClipPicture:
             )
         arguments = _arguments(attributes)
         activations = ", activations=activations" * (self.activations is not None)
-        return f"y = ov.ops.FakeQuant(x, {arguments}){remark}\nerrors = ov.quant.analyze(x, {arguments}{activations})"
+        call = f"y = ov.ops.FakeQuant(x, {arguments}){remark}"
+        return f"{call}\nerrors = ov.quant.analyze(x, {arguments}{activations})"
 
     @property
     def _scale_name(self) -> str:

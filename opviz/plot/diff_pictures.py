@@ -84,7 +84,7 @@ class DiffPicture:
         return any(view.navigate(event) for view in others)
 
     def index_at(self, event: Event) -> Index | None:
-        views = [*self.views.values(), self.memory] if self.memory else []
+        views: list[TensorView | MemoryView] = [*self.views.values(), self.memory] if self.memory else []
         return next(filter(None, (view.index_at(event) for view in views)), None)
 
     def scene(self) -> Scene:

@@ -34,11 +34,13 @@ def formats_scene(x: TensorLike, schemes: Names | None) -> Scene:
     marks: list[Mark] = []
     climbs = points[len(named) :].reshape(-1, len(_INTEGERS), 2)
     for climb, (_, color) in zip(climbs, ladders.values(), strict=True):
-        marks += [Line(*climb.T, color, width=1.25), Points(*climb.T, color, size=5)]
-    marks += [Points(*point, _color(name), size=9) for name, point in zip(named, points, strict=False)]
+        bits, sqnr = climb.T
+        marks += [Line(bits, sqnr, color, width=1.25), Points(bits, sqnr, color, size=5)]
+    marks += [Points(x, y, _color(name), size=9) for name, (x, y) in zip(named, points, strict=False)]
     with np.errstate(invalid="ignore"):
         lines = np.linspace(climbs[:, :-1], climbs[:, 1:], 12)
-    marks.append(Callouts(*points[: len(named)].T, named, avoid=lines))
+    bits, sqnr = points[: len(named)].T
+    marks.append(Callouts(bits, sqnr, named, avoid=lines))
     exact = [name for name, (_, sqnr) in zip(named, points, strict=False) if sqnr == np.inf]
     panel = Panel(
         "formats",

@@ -84,7 +84,7 @@ class Frame:
 
     def holds(self, points: np.ndarray) -> np.ndarray:
         pixels = self.to_pixels(points)
-        return ((pixels >= -0.5) & (pixels <= (self.width + 0.5, self.height + 0.5))).all(-1)
+        return np.asarray(((pixels >= -0.5) & (pixels <= (self.width + 0.5, self.height + 0.5))).all(-1))
 
     def primitives(self) -> Iterator[Primitive]:
         """All that the marks draw, less the points and texts that lie outside."""
@@ -95,7 +95,7 @@ class Frame:
                     inside = np.flatnonzero(self.holds(points))
                     item = replace(item, x=points[inside, 0], y=points[inside, 1])
                     if isinstance(item, Text):
-                        item = replace(item, text=[item.lines[i % len(item.lines)] for i in inside])
+                        item = replace(item, text=[item.lines[i % len(item.lines)] for i in inside.tolist()])
                 yield item
 
 

@@ -120,7 +120,7 @@ class Stages:
 
     @cached_property
     def memory(self) -> Sheet:
-        """Lines of whole tiles or runs, as in a hex dump. It is square, or shaped like a large wide matrix."""
+        """Lines of whole tiles or runs, as in a hex dump. Square, or shaped like a large wide matrix."""
         slots, tile = self.placed.slots, self.tile_size
         run, wanted = self.placed.storage_shape[-1] or 1, math.sqrt(slots) or 1
         if wanted >= 256 and 1 < (columns := math.prod(self.padded.across.values())) / wanted <= 3:

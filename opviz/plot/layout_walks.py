@@ -79,7 +79,11 @@ class Walk:
                 along = ((apart * steps).sum(-1) / (steps**2).sum(-1)).clip(0, 1)
                 near = np.flatnonzero((np.abs(apart - along[..., None] * steps) < 5).all(-1).any(-1))
                 yield replace(
-                    text, x=points[near, 0], y=points[near, 1], text=[text.lines[i] for i in near], halo=True
+                    text,
+                    x=points[near, 0],
+                    y=points[near, 1],
+                    text=[text.lines[i] for i in near.tolist()],
+                    halo=True,
                 )
 
 

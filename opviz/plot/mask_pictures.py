@@ -80,8 +80,11 @@ class DropoutPicture(CallPicture):
     def _elements(self, byte: int | None) -> Panel:
         view, marks = self.elements, []
         if byte is not None:
-            offsets = range(8 * byte, min(8 * byte + 8, self.count))
-            cells = [view.folding.cell(np.unravel_index(offset, view.x.shape)) for offset in offsets]
+            covered = range(8 * byte, min(8 * byte + 8, self.count))
+            cells = [
+                view.folding.cell(np.array(np.unravel_index(offset, view.x.shape)).tolist())
+                for offset in covered
+            ]
             boxes = [(column, row, column + 1, row + 1) for row, column in cells]
             marks = [Boxes(boxes, width=1), Boxes(boxes[self.bit :][: self.bit is not None], width=2.5)]
         offsets = view.evaluate(self._offset)

@@ -49,7 +49,7 @@ class Products:
             return ["M", "", "B N"]
         if name == "y":
             return ["F", "M", "B/F N"] if self.job.split > 1 else ["M", "B", "N"]
-        outer, rows, columns = self.semantics.letters[name].upper()
+        outer, rows, columns = list(self.semantics.letters[name].upper())
         tiled = [outer, f"{columns}1", f"{rows}1", f"{rows}0", f"{columns}0"]
         return tiled if self.places[name] else [outer, rows, columns]
 

@@ -64,7 +64,9 @@ class MemoryView:
         x = Axis(panel.x.start, panel.x.stop, ticks=across)
         if math.prod(self.placed.shape) == self.placed.slots:
             keys = [
-                Key("past the end", key.color, "hatch") if key.label == "padding" else key
+                Key("past the end", key.color, "hatch")
+                if isinstance(key, Key) and key.label == "padding"
+                else key
                 for key in panel.legend
             ]
             panel = replace(panel, legend=keys)
@@ -91,7 +93,7 @@ def grid_lines(view: TensorView, tile: Index) -> Shape:
     ):
         indices = side.indices(np.arange(window.start, window.stop))
         tiles = [index // tile[axis] for axis, index in indices.items() if tile[axis] > 1]
-        places = window.start + 1 + np.flatnonzero(np.diff(tiles).any(axis=0)) if tiles else []
+        places = window.start + 1 + np.flatnonzero(np.diff(tiles).any(axis=0)) if tiles else np.empty(0)
         if len(places) > _MOST_LINES:
             del lines[1:]
             break

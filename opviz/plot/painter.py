@@ -54,7 +54,8 @@ class Picture(Figure):
 def figure(scene: Scene, width: float = WIDTH) -> Picture:
     """The scene as a figure with one Axes for each panel, labelled with the panel's name."""
     page = arrange(scene, width)
-    picture = Picture((page.width / _DPI, page.height / _DPI), _DPI, facecolor="white", layout="none")
+    picture = Picture((page.width / _DPI, page.height / _DPI), _DPI, facecolor="white")
+    picture.set_layout_engine("none")
     for frame in page.frames:
         box = np.array([frame.left, page.height - frame.top - frame.height, frame.width, frame.height])
         _paint(frame, picture.add_axes(tuple(box / ([page.width, page.height] * 2)), label=frame.panel.name))
@@ -72,7 +73,7 @@ def draw(scene: Scene, ax: Axes | None = None) -> Any:
         return picture.axes[0] if len(panels) == 1 else picture
     if len(panels) != 1:
         raise refusal("ax", f"ax is one Axes but this picture has {len(panels)} panels", "leave ax out")
-    width, height = ax.bbox.size * _DPI / ax.figure.dpi
+    width, height = np.array(ax.bbox.size) * _DPI / ax.figure.dpi
     _paint(Frame(panels[0], width, height), ax)
     return ax
 
@@ -178,7 +179,7 @@ def _texts(text: Text, transform: Transform, picture: Any) -> list[tuple[float, 
     return [(x, y, line, style) for (x, y), line in zip(xy(text.x, text.y), text.lines, strict=True)]
 
 
-def _pixels(picture: Any, area: Transform) -> Transform:
+def _pixels(picture: Any, area: Any) -> Transform:
     """From pixels, counted right and down from the top left of an area."""
     return Affine2D().scale(1 / _DPI, -1 / _DPI) + picture.dpi_scale_trans + ScaledTranslation(0, 1, area)
 

@@ -42,7 +42,7 @@ class StaircasePicture(CallPicture):
             with np.errstate(all="ignore"):
                 self.clipped = self.survey()
             self.clipped_view, self.count = TensorView(self.clipped), int(np.count_nonzero(self.clipped))
-            self.block = self.block_at(np.unravel_index(self.clipped.argmax(), self.x.shape))
+            self.block = self.block_at(tuple(map(int, np.unravel_index(self.clipped.argmax(), self.x.shape))))
             self.in_blocks = self.block != whole(self.x.shape)
             self._chart: tuple[Box, Panel] | None = None
 
@@ -80,14 +80,15 @@ class StaircasePicture(CallPicture):
             self.block = self.block_at(self.pointed[1])
 
     def _clipped_marks(self) -> list[Mark]:
-        """Outlines, or where cells are too small for those, a colour on each that covers a clipped element."""
+        """Outlines, or where cells are too small, a colour on each that covers a clipped element."""
         view = self.clipped_view
         view.window = self.views["y"].window
         if max(len(view.rows), len(view.columns)) > _MOST_OUTLINED:
             found = view.values() > 0
             pixels = palette.tinted([palette.BAD], np.zeros(found.shape, int), found)
-            ends = (view.columns.start, view.rows.start) + np.multiply(found.shape, view.step)[::-1]
-            return [Image(pixels, (view.columns.start, view.rows.start, *ends))]
+            left, top = view.columns.start, view.rows.start
+            height, width = np.multiply(found.shape, view.step)
+            return [Image(pixels, (left, top, left + width, top + height))]
         corners = np.argwhere(view.values())[:, ::-1] + (view.columns.start, view.rows.start)
         return [Boxes(np.hstack([corners + 0.05, corners + 0.95]), palette.BAD, width=2)]
 

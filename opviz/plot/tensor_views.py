@@ -149,7 +149,8 @@ class TensorView:
             for top, bottom in self.folding.rows.runs(box, self.rows, self.step[0])
             for left, right in across
         ]
-        return Boxes(np.array(found), color, **({"width": 2.0} | style))
+        style.setdefault("width", 2.0)
+        return Boxes(np.array(found), color, **style)
 
     def cursor(self, index: Index, color: str = palette.INK) -> Boxes:
         """A mark around one element."""
@@ -167,15 +168,20 @@ class TensorView:
         **options: Any,
     ) -> Panel:
         """The window, under `marks`. The functions and `cells` go to `Cells`, and `options` to `Panel`."""
-        heading = {"title": self.name, "note": self._note(), "grid": True}
+        heading: dict[str, Any] = {"title": self.name, "note": self._note(), "grid": True}
         if not self.x.size:
-            nothing = [Boxes([0, 0, 3, 1], palette.FAINT), Text(1.5, 0.5, "no elements", palette.MUTED)]
+            nothing: list[Mark] = [
+                Boxes([0, 0, 3, 1], palette.FAINT),
+                Text(1.5, 0.5, "no elements", palette.MUTED),
+            ]
             return Panel(
                 self.name, Axis(0, 3, ticks={}), Axis(1, 0, ticks={}), nothing, **(heading | options)
             )
 
         functions = {"groups": groups, "padding": padding, "faded": faded}
-        style = {name: self.evaluate(function) for name, function in functions.items() if function}
+        style: dict[str, Any] = {
+            name: self.evaluate(function) for name, function in functions.items() if function
+        }
         style |= {"numbers": self.step == (1, 1) and not isinstance(self.x, Spec), **(cells or {})}
         grid = Cells(
             self.values(),

@@ -12,7 +12,7 @@ from opviz.plot.lettering import number
 from opviz.plot.marks import Line, Rule
 from opviz.plot.palette import BLUE, GREEN, INK, ORANGE
 from opviz.plot.primitives import Points
-from opviz.plot.scenes import Axis, Key, Panel, Scene
+from opviz.plot.scenes import Axis, Key, Mark, Panel, Scene
 from opviz.plot.tensor_views import TensorView, name_of
 from opviz.quant.analysis import analyze
 from opviz.quant.histograms import ValueIndex
@@ -84,7 +84,7 @@ def smoothing_scene(
     ]
     tried = [output_sqnr(*smooth(x, w, each)[:2]) for each in _ALPHAS]
     best = np.nan_to_num(tried, nan=-np.inf).argmax()
-    marks = [Rule(y=sqnr["Before"], label="not smoothed"), Line(_ALPHAS, tried, INK)]
+    marks: list[Mark] = [Rule(y=sqnr["Before"], label="not smoothed"), Line(_ALPHAS, tried, INK)]
     curve = Panel(
         "alpha",
         Axis(0, 1, "α"),

@@ -31,7 +31,7 @@ def analyze(
 
     With e = y - x, in float64, over the `count` elements where x is finite (`nonfinite` are left out):
 
-    - `sqnr_db` = 10 log₁₀(`signal` / `noise`), where those are Σx² and Σe²; `mse`, `max_error`, `bias`, `cosine`.
+    - `sqnr_db` = 10 log₁₀(`signal` / `noise`), of Σx² and Σe²; `mse`, `max_error`, `bias`, `cosine`.
     - `clipped_`, `zeroed_` and `rounded_` `count` and `error` split the count and the noise.
     - `bits_per_element` includes scales and zero points.
     - `code_counts` and `code_use`, the share of the grid in use. `codes=False` leaves them out, for speed.

@@ -62,12 +62,17 @@ def calibrate(
     index = ValueIndex(x)
     if not index.count:
         raise refusal("no-finite-value", "x has no finite value to calibrate on", "pass some real data")
-    options = {"percentile": percentile, "steps": steps, "bins": num_bins, "levels": num_quantized_bins}
+    options: dict[str, Any] = {
+        "percentile": percentile,
+        "steps": steps,
+        "bins": num_bins,
+        "levels": num_quantized_bins,
+    }
     return DataArray(np.float32(threshold(x, index, recipe, method, **options)), name="threshold")
 
 
 def calibrated(x: TensorLike, recipe: Recipe, method: str) -> Recipe:
-    """The recipe under a calibrator: block by block where there are blocks and the method can, else as a clip."""
+    """The recipe under a calibrator: block by block where the method can, and else as a clip."""
     method = one_of(method, "calibrator", METHODS)
     if method == "absmax":
         return recipe
@@ -117,7 +122,7 @@ def _magnitude_at(x: DataArray, index: ValueIndex, rank: int) -> float:
     below, counts = 0, np.zeros(2**LOW_BITS, np.int64)
     for values in _pieces(x):
         low = np.abs(values).view(np.int32) - first
-        below += np.count_nonzero(low < 0)
+        below += int(np.count_nonzero(low < 0))
         counts += np.bincount(low[low >> LOW_BITS == 0], minlength=len(counts))
     return float(np.int32(first + np.searchsorted(below + np.cumsum(counts), rank, "right")).view(np.float32))
 

@@ -33,7 +33,7 @@ def _score(counts: np.ndarray, start: int, stop: int, levels: int) -> float:
 
 def _distribution(counts: np.ndarray) -> np.ndarray | None:
     """Empty bins get a little, which the others pay for. None if they cannot."""
-    occupied = np.count_nonzero(counts)
+    occupied = int(np.count_nonzero(counts))
     cost = EPSILON * np.float32(len(counts) - occupied) / np.float32(max(occupied, 1))
     if not occupied or cost >= 1:
         return None

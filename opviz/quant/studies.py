@@ -9,7 +9,7 @@ import numpy as np
 from xarray import DataArray
 
 from opviz.errors import refusal
-from opviz.kernels.numpy.slabs import slabs
+from opviz.kernels.numpy.slabs import slabs, view
 from opviz.kernels.quantizer import GREATEST_SCALE, LEAST_SCALE, ErrorSums
 from opviz.labels import Index, TensorLike, tensor, to_host
 from opviz.ops.quant_formulas import bounds_at
@@ -28,7 +28,7 @@ _MOST_SEARCHED = 2**22
 
 @dataclass(frozen=True)
 class Setting:
-    """A recipe whose threshold is still open. Under TVM's convention the top code stops a step short of it."""
+    """A recipe whose threshold is still open. In TVM's convention the top code is a step short of it."""
 
     recipe: Recipe
     tvm: bool = False
@@ -154,7 +154,7 @@ class Study:
         """y − x for each element, as float32."""
         errors = np.empty(self.x.shape, np.float32)
         for part, x, y in quantized_slabs(self.x, recipe):
-            np.subtract(y, x, out=errors[*part, ...])
+            np.subtract(y, x, out=view(errors, part))
         return DataArray(errors, dims=self.x.dims)
 
     def sqnr_along(self, errors: DataArray, axis: int) -> np.ndarray:

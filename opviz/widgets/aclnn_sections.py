@@ -83,7 +83,7 @@ def _kernels(soc: str, key: str | None) -> Html:
 def _deepseek() -> Html:
     x1, x2 = spec((1, 128, 512), "float16"), spec((128, 512, 128), "float16")
     usual = {"x1": x1, "x2": x2, "perm_x1": SWAPPED}
-    cases = {
+    cases: dict[str, dict[str, Any]] = {
         "x1 as (M, B, K)": usual,
         "with batch_split_factor = 2": usual | {"batch_split_factor": 2},
         "with x2 in NZ": usual | {"x2": layouts.convert(x2, "FRACTAL_NZ")},

@@ -54,7 +54,7 @@ class BatchNormExplorer(CallExplorer):
         channel: int = 0,
     ) -> None:
         (self.x, self._preamble), self._grads, self._data_format = batch(x), grads, data_format
-        self._made_from: list[Any] = []
+        self._made_from: tuple[Any, ...] = ()
         settings = {"factor": factor, "epsilon": epsilon, "scale": scale, "offset": offset}
         settings["backward_epsilon"] = epsilon if backward_epsilon is None else backward_epsilon
         super().__init__(step=step, channel=channel, **settings)
@@ -86,7 +86,7 @@ class BatchNormExplorer(CallExplorer):
 
     def scene(self) -> Scene:
         self.step = step_named(self.step)
-        settings = [self.scale, self.offset, self.factor, self.epsilon, self.backward_epsilon]
+        settings = self.scale, self.offset, self.factor, self.epsilon, self.backward_epsilon
         same = [*map(id, settings)] == [*map(id, self._made_from)]
         if not same or self.step != self.call.op:
             chain = self.picture.chain if same else Chain(self.x, self._grads, *settings, self._data_format)

@@ -145,7 +145,7 @@ class OpBuilder(CallExplorer):
         return f"{self._earlier_code}\n{own}" if uses_earlier else own
 
     def _open(self, call: Call, brought: Container[str] | None, fed: dict[str, str] | None = None) -> None:
-        """Make a new form, which holds this call's arguments. `fed` has the code for some of those `brought`."""
+        """Make a form that holds this call's arguments. `fed` has the code for some of those `brought`."""
         self._fed, self._brought, given = fed or {}, None, {}
         for name in call.declaration.inputs:
             origin = (

@@ -23,7 +23,7 @@ class Canvas(anywidget.AnyWidget):
     _css = Path(__file__).with_name("canvas.css")
 
     drawing = traitlets.Dict().tag(sync=True)
-    images = traitlets.List().tag(sync=True)
+    images: traitlets.List[bytes] = traitlets.List().tag(sync=True)
     """Apart from `drawing`, so that moving a mark does not send the pixels under it again."""
     still = traitlets.Unicode().tag(sync=True)
     """The CSS class of the still picture, which is hidden for as long as this widget shows."""

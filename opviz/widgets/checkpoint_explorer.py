@@ -32,7 +32,7 @@ from opviz.widgets.explorer import Explorer
 class CheckpointExplorer(Explorer):
     """Which of a model's tensors suffer under which scheme. A click opens one in `clip_explorer`.
 
-    `weights` is what `ov.quant.sweep` takes, and is swept under `schemes` unless a `table` is given. A sweep's
+    `weights` is what `ov.quant.sweep` takes, swept under `schemes` unless a `table` is given. A sweep's
     table alone will do too: its checkpoint is opened again when a tensor is.
 
     >>> explorer = CheckpointExplorer({"fc.weight": [[0.3, 1.0]]}, ["int4", "int8"])
@@ -110,7 +110,7 @@ class CheckpointExplorer(Explorer):
         in_map = [
             (column, y, column + 1, y + 1) for y, rows in enumerate(picture.families.values()) if row in rows
         ]
-        in_ranking = [(-np.inf, y, np.inf, y + 1) for y in np.flatnonzero(self._listed == row)]
+        in_ranking = [(-np.inf, y, np.inf, y + 1) for y in np.flatnonzero(self._listed == row).tolist()]
         note = (
             f"{first + 1:,} to {first + len(self._listed):,} of {len(ranking):,}" if len(ranking) else "None"
         )
@@ -146,7 +146,8 @@ class CheckpointExplorer(Explorer):
             ]
         cell = self.table.isel(tensor=self._pointed[0], scheme=self._pointed[1])
         return [
-            f"{cell.tensor.item()} ({cell.role.item()}, {cell.stored_shape.item()}) under {cell.scheme.item()}: "
+            f"{cell.tensor.item()} ({cell.role.item()}, {cell.stored_shape.item()}) "
+            f"under {cell.scheme.item()}: "
             f"{number(cell.sqnr_db.values)} dB at {number(cell.bits_per_element.values)} bits; "
             f"{cell.zeroed_count / cell.elements:.1%} of its weights become zero"
         ]

@@ -17,8 +17,8 @@ from opviz.widgets import markup
 from opviz.widgets.clip_controls import ClipControls
 from opviz.widgets.explorer import Explorer
 
-_ATTRIBUTES = ("format", "axis", "group_size", "group_axis", "symmetric", "rounding")
-_ATTRIBUTES += ("scale_target", "scale_mode", "scale_dtype")  # type: ignore[assignment]
+_ATTRIBUTES = ["format", "axis", "group_size", "group_axis", "symmetric", "rounding"]
+_ATTRIBUTES += ["scale_target", "scale_mode", "scale_dtype"]
 _CHOICES = (*_ATTRIBUTES, "bits", "threshold", "calibrator", "tvm")
 _HINT = "Drag a bound, click the curve to move there, or click the map for an element's arithmetic."
 
@@ -55,6 +55,11 @@ class ClipExplorer(Explorer):
     log = traitlets.Bool(True, help="Counts on a logarithmic axis.")
     details = traitlets.Bool(False, help="Adds code use, the error by channel, and the rarer controls.")
     selected = traitlets.Any(None, help="The index of the element whose arithmetic is shown.")
+
+    _picture: ClipPicture
+    _chosen: dict[str, Any]
+    _preamble: str
+    _zoom: float
 
     def __init__(
         self, x: TensorLike = None, format: str = "int8", *, activations: TensorLike = None, **state: Any
@@ -135,7 +140,7 @@ class ClipExplorer(Explorer):
     def _open(self, x: TensorLike, activations: TensorLike) -> None:
         self._picture = ClipPicture(samples.weights() if x is None else x, activations)
         self._preamble = "x = ov.samples.weights()\n" if x is None else ""
-        self._chosen: dict[str, Any] = self.trait_defaults(*_CHOICES)
+        self._chosen = self.trait_defaults(*_CHOICES)
         self._zoom, self._pointed = 1.0, ""
 
     def _view(self) -> dict[str, Any]:

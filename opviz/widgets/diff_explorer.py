@@ -125,7 +125,8 @@ class DiffExplorer(Explorer):
         with self.changing():
             self.picture.point(index)
             self.index, self._pointed = self.picture.index, None
-            self.picture.reveal(self.index)
+            if self.index is not None:
+                self.picture.reveal(self.index)
             self.window = self.picture.views["golden"].window
 
     def _follow_goal(self, change: Any) -> None:

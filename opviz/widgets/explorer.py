@@ -231,5 +231,5 @@ class Explorer(ipywidgets.VBox):
             self._timer.start()
 
 
-_OUTLIVE_CLOSE = ("_trait_values", "_trait_notifiers", "_trait_validators", "_cross_validation_lock")
-_OUTLIVE_CLOSE += ("_model_id", "_repr_mimebundle_", "_lock", "_changing", "_stale", "_still")  # type: ignore[assignment]
+_OUTLIVE_CLOSE = {"_trait_values", "_trait_notifiers", "_trait_validators", "_cross_validation_lock"}
+_OUTLIVE_CLOSE |= {"_model_id", "_repr_mimebundle_", "_lock", "_changing", "_stale", "_still"}

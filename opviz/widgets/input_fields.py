@@ -197,7 +197,8 @@ class InputField(ipywidgets.HBox):
             return member
         x, expression, _ = member
         if isinstance(x, Spec):
-            return Argument(labels.spec(x.shape, **{"dims": x.dims, "dtype": x.dtype} | options))
+            dims, dtype = options.get("dims", x.dims), options.get("dtype", x.dtype)
+            return Argument(labels.spec(x.shape, dims=dims, dtype=dtype))
         return Argument(
             labels.tensor(x, **options), expression and f"ov.tensor({expression}{_keywords(options)})"
         )

@@ -4,6 +4,7 @@ import math
 import os
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -105,7 +106,7 @@ class LayoutExplorer(Explorer):
         self._menus = {name: ipywidgets.Dropdown(description=label) for name, label in names.items()}
         self._shape = ipywidgets.Text(description="shape", continuous_update=False, layout={"width": "170px"})
         for name, control in (self._menus | {"shape": self._shape}).items():
-            self._on(control, lambda value, name=name: {name: value})
+            self._on(control, partial(dict.fromkeys, [name]))
         # Both count the slots walked, so that 0 is the whole picture again.
         self._play = ipywidgets.Play(interval=150, show_repeat=False)
         self._slider = ipywidgets.IntSlider(description="walk", readout=False, layout={"width": "220px"})
@@ -188,7 +189,7 @@ class LayoutExplorer(Explorer):
 
     def _on(self, control: ipywidgets.Widget, state: Callable[[Any], dict[str, Any]]) -> None:
         """When the user sets the control, take the state that its value stands for."""
-        control.observe(lambda change: self.busy or self.update(**state(change.new)), "value")
+        control.observe(lambda change: None if self.busy else self.update(**state(change.new)), "value")
 
     def _changed(self, *names: str) -> dict[str, Any]:
         return {

@@ -26,7 +26,7 @@ def show(subject: Any, /, **state: Any) -> Explorer:
     if isinstance(subject, Call):
         return CallExplorer(call=subject, **state)
     if isinstance(subject, Comparison):
-        return widgets.DiffExplorer(subject.actual, subject.golden, **state)
+        return widgets.DiffExplorer(subject, **state)
     if isinstance(subject, Dataset | dict) and "scheme" not in getattr(subject, "dims", ()):
         fix = f"show one of them, such as x[{next(iter(subject), 'y')!r}]"
         raise refusal("show", "this holds several tensors, and is neither a sweep nor a checkpoint", fix)

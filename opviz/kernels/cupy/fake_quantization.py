@@ -101,7 +101,7 @@ def _plan(
     """A schedule, and the bounds unless its teams can find their own, which saves a pass over x."""
     groups = _groups(x.shape, quantizer.block)
     schedule = folding(groups, x, *outputs)
-    if bounds is None and math.prod(schedule.totals) == groups.count:
+    if bounds is None and math.prod(schedule.totals) == groups.number:
         return schedule, None
     if bounds is None:
         bounds = block_bounds(x, quantizer.block, quantizer.clip)

@@ -24,7 +24,7 @@ LONG_RUN = 512
 class Groups(NamedTuple):
     """`lines` lines of `line` elements, each cut into runs of `run`, each of those a matrix `inner` wide.
 
-    Counting the columns of all the runs in order, column c is in the group `c // stretch % count`.
+    Counting the columns of all the runs in order, column c is in the group `c // stretch % number`.
     """
 
     lines: int
@@ -32,7 +32,7 @@ class Groups(NamedTuple):
     run: int
     inner: int
     stretch: int
-    count: int
+    number: int
 
     @classmethod
     def along(cls, outer: int, length: int, inner: int) -> "Groups":

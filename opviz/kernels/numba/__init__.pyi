@@ -2,6 +2,7 @@ from .batch_norm import bn_reduce as bn_reduce
 from .batch_norm import bn_reduce_grad as bn_reduce_grad
 from .batch_norm import bn_update as bn_update
 from .batch_norm import bn_update_grad as bn_update_grad
+from .copies import contiguous as contiguous
 from .fake_quantization import best_bounds as best_bounds
 from .fake_quantization import block_bounds as block_bounds
 from .fake_quantization import error_sums as error_sums
@@ -18,4 +19,3 @@ from .reductions import reduce as reduce
 from .simulated_quantize import simulated_quantize as simulated_quantize
 from .transdata import tile as tile
 from .transdata import untile as untile
-from .copies import contiguous as contiguous

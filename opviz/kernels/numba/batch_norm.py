@@ -1,6 +1,6 @@
 """The per-channel arithmetic is NumPy's. Only the passes over (outer, C, inner) are compiled.
 
-Each loop is written twice, so that it runs along memory: along C where inner is 1 (NHWC), or else along inner.
+Each loop is written twice, so that it runs along memory: along C where inner is 1 (NHWC), else along inner.
 """
 
 from collections.abc import Callable

@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from opviz.kernels.numba.compiling import kernel
 from opviz.kernels.numba.threads import PIECE, spread
-from opviz.kernels.numpy.slabs import slabs
+from opviz.kernels.numpy.slabs import slabs, view
 
 BAND = 32
 """Items written in a row before moving on, so that the lines being read stay in the cache."""
@@ -35,7 +35,7 @@ def contiguous(x: np.ndarray) -> np.ndarray:
 def copy(pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> None:
     """`target[...] = source` for each pair of views, which are equal in shape and dtype."""
     pieces = [
-        (target[*part, ...], source[*part, ...])
+        (view(target, part), view(source, part))
         for target, source in pairs
         for part in slabs(target.shape, 2 * PIECE // target.itemsize)
     ]

@@ -42,12 +42,12 @@ def dropout_mask(n: int, prob: float, seeds: Seeds) -> np.ndarray:
 
 
 def truncated_normal(n: int, dtype: np.dtype, seeds: Seeds) -> np.ndarray:
-    """The logarithm, sine and cosine are NumPy's: they are vectorized, and the stream stays equal bit for bit."""
+    """The logarithm, sine and cosine are NumPy's: they are vectorized, and keep the stream bit for bit."""
     size = definition.group_size(dtype)
     real = np.promote_types(dtype, np.float32)
     y = np.empty((-(-n // size), size), dtype)
 
-    def fill(part: tuple[slice]) -> None:
+    def fill(part: tuple[slice, ...]) -> None:
         groups = np.arange(part[0].stop - part[0].start)
         filled = np.zeros(groups.size, np.uint8)
         first_block = 64 * size * part[0].start
@@ -65,7 +65,7 @@ def truncated_normal(n: int, dtype: np.dtype, seeds: Seeds) -> np.ndarray:
 
 
 def random_choice(x: np.ndarray, count: int, seeds: Seeds) -> tuple[np.ndarray, np.ndarray]:
-    """Keys are uniform and cheap to draw again, so only one narrow band of them is held and sorted at a time."""
+    """Keys are uniform and cheap to draw again, so one narrow band of them is held and sorted at a time."""
     flat = readable(x).ravel()
     starts = range(0, flat.size, PIECE // 16)
     ranks = np.cumsum([0, *(np.count_nonzero(flat[start : start + starts.step]) for start in starts)])
@@ -94,7 +94,7 @@ def random_choice(x: np.ndarray, count: int, seeds: Seeds) -> tuple[np.ndarray, 
 
 
 def _stable_order(keys: np.ndarray) -> np.ndarray:
-    """A stable `argsort`, several times faster: sort keys that carry their position, then mend the near ties."""
+    """A stable `argsort`, but faster: sort keys that carry their position, then mend the near ties."""
     position = np.uint64(2 ** keys.size.bit_length() - 1)
     order = (np.sort(keys & ~position | np.arange(keys.size, dtype=np.uint64)) & position).view(np.int64)
     return order[np.argsort(keys[order], kind="stable")]
@@ -119,7 +119,7 @@ def _philox(block: int, seed: np.uint64, seed2: np.uint64) -> tuple[np.uint64, .
 
 
 @helper
-def _below(word: np.uint64, bound: np.float32) -> bool:
+def _below(word: np.uint64, bound: np.float32) -> np.bool:
     return np.float32(np.uint32(word)) * np.float32(2.0**-32) + np.float32(2.0**-33) < bound
 
 
@@ -195,7 +195,7 @@ def _accept(
 def _contenders(
     x: np.ndarray, start: int, first: int, last: int, low: int, high: int, seed: np.uint64, seed2: np.uint64
 ) -> np.ndarray:
-    """Keys in [low, high] over their flat indices, for a piece of x whose true elements are `first` to `last`."""
+    """Keys in [low, high] over their flat indices, for the piece with true elements `first` to `last`."""
     keys, trues = np.empty(last - first, np.uint64), np.empty(last - first + 1, np.uint32)
     for j in range(keys.size):
         upper, lower, _, _ = _philox(first + j, seed, seed2)

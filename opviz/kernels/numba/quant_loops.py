@@ -1,10 +1,10 @@
 """The loops of fake quantization, on a flat float32 piece of a stack of matrices.
 
-Work goes chunk by chunk, each step a plain loop over buffers that stay in the first-level cache. Every element
+Work goes chunk by chunk, each step a plain loop over buffers that stay in the L1 cache. Every element
 of a chunk gets its own copy of its scale, so the same vector loops serve blocks of any shape.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -223,10 +223,7 @@ def _add_errors(
     for i in range(x.size):
         unusual = i32(unusual + (not _in_range(x[i], scale[i], zero[i], rule)))
         zeroed = i32(zeroed + ((x[i] != f32(0)) & (y[i] == f32(0))))
-    if unusual:
-        sums = _all_sums(x, y, scale, zero, rule)
-    else:
-        sums = _usual_sums(x, y, zeroed)
+    sums = _all_sums(x, y, scale, zero, rule) if unusual else _usual_sums(x, y, zeroed)
     for field in range(totals.size - 1):
         totals[field] += sums[field]
     totals[-1] = max(totals[-1], sums[-1])
@@ -235,7 +232,7 @@ def _add_errors(
 @helper
 def _usual_sums(xs: np.ndarray, ys: np.ndarray, zeroed: int) -> tuple[float, ...]:
     xx = yy = es = zeroed_ee = rounded_ee = 0.0
-    worst = 0  # the bits of a float64, since an integer maximum vectorizes
+    worst: Any = 0  # the bits of a float64, since an integer maximum vectorizes
     for i in range(xs.size):
         x, y = f64(xs[i]), f64(ys[i])
         e = y - x
@@ -253,7 +250,7 @@ def _all_sums(
 ) -> tuple[float, ...]:
     count = clipped = zeroed = i32(0)
     xx = xy = yy = es = clipped_ee = zeroed_ee = rounded_ee = 0.0
-    worst = 0
+    worst: Any = 0
     for i in range(xs.size):
         finite = abs(xs[i]) < f32(np.inf)
         x, y = (f64(xs[i]), f64(ys[i])) if finite else (0.0, 0.0)
@@ -271,7 +268,7 @@ def _all_sums(
 
 
 @helper
-def _in_range(x: float, scale: float, zero: float, rule: Rule) -> bool:
+def _in_range(x: float, scale: float, zero: float, rule: Rule) -> np.bool:
     """Finite, and not clipped."""
     floor, ceiling = (rule.low - zero) * scale * f32(SLACK), (rule.high - zero) * scale * f32(SLACK)
     return (x >= floor) & (x <= ceiling) & (abs(x) <= min(rule.clip, f32(GREATEST_SCALE)))
@@ -303,7 +300,7 @@ def _clamp(value: float, low: float, high: float) -> float:
 
 
 @helper
-def _finite(value: float, clip: float) -> float:
+def _finite(value: float, clip: float) -> float | np.float32:
     value = _clamp(value, -clip, clip)
     return value if abs(value) < f32(np.inf) else f32(0)
 

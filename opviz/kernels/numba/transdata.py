@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from opviz.kernels.numba.copies import copy
+from opviz.kernels.numpy.slabs import view
 from opviz.kernels.plans import Tiling
 
 
@@ -26,13 +27,14 @@ def _boxes(plain: np.ndarray, tiled: np.ndarray, tiling: Tiling) -> Iterator[tup
     """Pairs of views that hold the same elements, and together all of them."""
     factored = tiled.transpose(np.argsort(tiling.order))
     for runs in itertools.product(*map(_runs, tiling.shape, tiling.split)):
-        box = factored[*(index for _, digits in runs for index in digits), ...]
-        yield plain[*(run for run, _ in runs), ...].reshape(box.shape, copy=False), box
+        box = view(factored, (index for _, digits in runs for index in digits))
+        yield view(plain, (run for run, _ in runs)).reshape(box.shape, copy=False), box
 
 
 def _runs(size: int, factors: tuple[int, ...]) -> Iterator[tuple[slice, tuple[slice, ...]]]:
-    """`range(size)` as runs that are boxes in `factors`. With factors (3, 16), 40 is 2 × 16 and then 1 × 8."""
-    start, leading = 0, []
+    """`range(size)` as runs that are boxes in `factors`. With (3, 16), 40 is 2 × 16 and then 1 × 8."""
+    start = 0
+    leading: list[slice] = []
     for place in range(len(factors) if size else 0):
         unit = math.prod(factors[place + 1 :])
         count = (size - start) // unit

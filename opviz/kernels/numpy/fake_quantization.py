@@ -1,4 +1,4 @@
-"""Quantizing a stack of float matrices block by block, and measuring the error. See `kernels/quantizer.py`."""
+"""Quantizing a stack of float matrices block by block, and measuring errors. See `kernels/quantizer.py`."""
 
 import functools
 from collections.abc import Callable, Iterator

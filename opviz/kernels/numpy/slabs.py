@@ -1,7 +1,8 @@
 """Cutting work into slabs, so that temporaries stay small."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 SLAB = 2**16
 
@@ -14,3 +15,8 @@ def slabs(shape: Sequence[int], limit: int = SLAB) -> Iterator[tuple[slice, ...]
         runs.append([slice(start, min(start + step, size)) for start in range(0, size, step)])
         limit //= step
     return itertools.product(*reversed(runs))
+
+
+def view(x: Any, box: Iterable[slice]) -> Any:
+    """`x[box]`, which is a view at rank 0 too."""
+    return x[*box, ...]

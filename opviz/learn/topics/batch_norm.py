@@ -131,7 +131,7 @@ def _activations(rng: Random) -> np.ndarray:
     return samples.activations((2, 2, 2, 3), seed=rng.getrandbits(32)).values
 
 
-def _forward(x: np.ndarray, mean: float = 0, **attributes: float) -> Any:
+def _forward(x: np.ndarray, mean: float = 0, **attributes: Any) -> Any:
     ones = np.ones(x.shape[1], "float32")
     return ops.BNTrainingUpdate(x, *ops.BNTrainingReduce(x), ones, 0 * ones, mean * ones, ones, **attributes)
 
