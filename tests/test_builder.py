@@ -89,8 +89,8 @@ def test_a_sample_keeps_the_shape_and_names_of_the_tensor_it_replaces():
 
 def test_a_bar_parts_the_tensors_of_a_list():
     builder = OpBuilder("ConcatD", concat_dim=0)
-    fill(builder, "x", "values", "1 2 | 3")
-    assert result(builder) == [1, 2, 3]
+    fill(builder, "x", "values", "1 2 | 3 4 5")
+    assert result(builder) == [1, 2, 3, 4, 5]
 
 
 def test_a_notebook_variable(variables):

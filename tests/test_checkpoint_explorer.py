@@ -21,7 +21,7 @@ def labels(explorer, panel):
 
 
 def test_the_map_folds_layers_and_the_ranking_is_worst_first(model):
-    explorer = ov.widgets.CheckpointExplorer(model, SCHEMES)
+    explorer = ov.widgets.CheckpointExplorer(model, SCHEMES, scheme="int8:channel")
     assert labels(explorer, "map") == ["h.*.attn.c_proj ×6", "h.*.mlp.c_fc ×6", "wte †"]
     assert labels(explorer, "ranking")[0] == "h.0.mlp.c_fc"
     explorer.handle(Event("click", "ranking", 3.5, -0.5))

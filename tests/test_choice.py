@@ -116,7 +116,8 @@ for op in ov.ops.names():
 w = np.random.default_rng(0).normal(size=(64, 128)).astype("float32")
 ov.layouts.convert(w, "FRACTAL_NZ"), ov.quant.analyze(w), ov.quant.calibrate(w)
 ov.quant.sweep({"w": w}, ["int8:channel", "int4:g128"], progress=False)
-print(sorted({"numba", "cupy"} & set(sys.modules)))
+# xarray itself imports CuPy where it is installed, so look for our use of it.
+print(sorted({"numba", "opviz.kernels.cupy.compiler"} & set(sys.modules)))
 """
 
 

@@ -32,7 +32,7 @@ def test_doctor_names_the_op_that_a_back_end_gets_wrong(monkeypatch):
     from opviz.kernels import numba
 
     right = numba.simulated_quantize
-    monkeypatch.setattr(numba, "simulated_quantize", lambda *arguments: right(*arguments) * 1.001)
+    monkeypatch.setattr(numba, "simulated_quantize", lambda *given: (right(*given)[0] * 1.001, False))
     result = opviz("doctor")
     assert result.exit_code == 1
     assert result.output.count("differs") == 1

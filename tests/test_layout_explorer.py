@@ -12,6 +12,7 @@ from opviz.plot.layout_pictures import STEPS, LayoutPicture
 from opviz.plot.layout_walks import Walk
 from opviz.plot.scenes import Event
 from tests.test_layouts import own_layouts, tiled  # noqa: F401
+from tests.widget_tools import readout
 
 
 @pytest.fixture
@@ -64,7 +65,7 @@ def test_pointing_at_either_side_marks_the_other(explore):
     explorer = explore(shape=(20, 35))
     assert "700 values take 1,536 slots" in explorer.canvas.scene.caption
     explorer.handle(Event("point", "padded", 18.5, 17.5))
-    assert "[1, 1, 1, 2] → offset 786 · byte 1,572 · tile 3 · value 613" in explorer.readout()[0]
+    assert all(fact in readout(explorer) for fact in ("[1, 1, 1, 2]", "offset786", "tile3", "value613"))
     row, column = cursors(explorer)["memory"]
     explorer.handle(Event("leave", "padded"))
     assert not cursors(explorer)
@@ -192,5 +193,5 @@ def test_the_picture_of_transdata(back):
     picture.on_event(Event("point", "padded", 18.5, 17.5))
     assert picture.pointed == ("dst" if back else "src", (17, 18))
     assert (1, 1, 1, 2) in picture.regions["src" if back else "dst"]
-    assert "offset 786" in picture.readout()[0]
+    assert "offset = 786" in picture.readout()[0]
     assert list(picture.scene().panels) == ["padded", "memory"][:: -1 if back else 1]

@@ -20,6 +20,7 @@ Rows = dict[int, list[str]]
 
 _TYPED_SIGNS = str.maketrans("−，；\u00a0\u202f[]", "-,;    ")
 _COMMENT = re.compile(r"\s*#(?![A-Z/0]+[!?]|N/A)")  # but for a spreadsheet's #DIV/0! and #N/A
+_PAIR = re.compile(r"\s*[-+]?\d+,\d+\s*")
 _WORDS = {"true": "1", "false": "0"}
 
 
@@ -34,6 +35,8 @@ def read(path: Path, dtype: np.dtype) -> np.ndarray:
     lines = ["" if _COMMENT.match(line) else line for line in lines]
     last = next((line for line in reversed(lines) if re.search(r"\w", line)), "")
     separator = next((sign for sign in ";\t|," if sign in re.sub(r'"[^"]*"', "", last).strip()), None)
+    if not separator and len(last.split()) == 1 and any(map(_PAIR.fullmatch, lines)):
+        separator = ","  # a table whose last row is cut short must not pass for one column of decimals
     values = _clean(lines, separator, dtype) if last else None
     if values is None:
         values = _numbers(_body(_cells(lines, separator)), dtype)

@@ -40,9 +40,7 @@ class Exercise:
     def check(self, answer: Any = ...) -> Feedback:
         """Judge an answer, and never raise. `...` is a blank, so a notebook runs before it is filled in."""
         if answer is ... or answer is None:
-            return Feedback(
-                self.question, "Put your answer in place of `...`, and run the cell.", answered=False
-            )
+            return self._blank()
         return self._judge(answer)
 
     def code(self, *, solved: bool = False) -> str:
@@ -64,6 +62,9 @@ class Exercise:
 
     def _checking(self, answer: str) -> str:
         return f"ov.learn.exercise({self.name!r}, seed={self.seed!r}).check({answer})"
+
+    def _blank(self) -> Feedback:
+        return Feedback(self.question, "Put your answer in place of `...`, and run the cell.", answered=False)
 
     def _right(self) -> Feedback:
         return Feedback(self.question, self.why, passed=True)
@@ -139,7 +140,7 @@ class CodeExercise(Exercise):
                 detail = f"{type(cause).__name__}: {cause}\nwith {pictures.described(arguments)}"
                 return Feedback(self.question, f"Your function raised an error. {self.hint}", detail=detail)
             if result is ... or result is None:
-                return Feedback(self.question, "Make the function return its result.", answered=False)
+                return self._blank()
             if (yours := _numbers(result)) is None:
                 return self._unreadable(result, "a function that returns one array")
             right = np.asarray(self.op(*case), float)

@@ -69,7 +69,7 @@ class ClipExplorer(Explorer):
 
     def load(self, x: TensorLike, *, activations: TensorLike = None, **state: Any) -> None:
         """Show another tensor. The quantizer is at its defaults, but for what `state` sets."""
-        state = self.trait_defaults(*_CHOICES, "selected") | _with_threshold(state)
+        state = self._defaults() | {"selected": None} | _with_threshold(state)
         with self.changing():
             before = self._picture, self._chosen, self._preamble
             try:
@@ -140,8 +140,11 @@ class ClipExplorer(Explorer):
     def _open(self, x: TensorLike, activations: TensorLike) -> None:
         self._picture = ClipPicture(samples.weights() if x is None else x, activations)
         self._preamble = "x = ov.samples.weights()\n" if x is None else ""
-        self._chosen = self.trait_defaults(*_CHOICES)
+        self._chosen = self._defaults()
         self._zoom, self._pointed = 1.0, ""
+
+    def _defaults(self) -> dict[str, Any]:
+        return {name: self.trait_defaults(name) for name in _CHOICES}
 
     def _view(self) -> dict[str, Any]:
         return {"log": self.log, "details": self.details, "selected": self.selected, "zoom": self._zoom}

@@ -102,7 +102,7 @@ def write_reduce(rng: Random) -> Exercise:
             (lambda x, axes, keep: reduce_sum(x, axes, False), "Pass `keep_dims` on, as NumPy's `keepdims`."),
             (lambda x, axes, keep: x, "NumPy's `axis=()` does nothing, but empty `axes` means every axis."),
             (
-                lambda x, axes, keep: x.sum(tuple(axes), keepdims=keep),
+                lambda x, axes, keep: x.sum(tuple(axes) or None, keepdims=keep),
                 "Your float16 sum stuck at 2048. Widen to float32 first, and round once at the end.",
             ),
         ],
