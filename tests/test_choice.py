@@ -116,11 +116,10 @@ for op in ov.ops.names():
 w = np.random.default_rng(0).normal(size=(64, 128)).astype("float32")
 ov.layouts.convert(w, "FRACTAL_NZ"), ov.quant.analyze(w), ov.quant.calibrate(w)
 ov.quant.sweep({"w": w}, ["int8:channel", "int4:g128"], progress=False)
-# xarray itself imports CuPy where it is installed, so look for our use of it.
-print(sorted({"numba", "opviz.kernels.cupy.compiler"} & set(sys.modules)))
+print("numba" in sys.modules, health.obstacle.cache_info().misses)  # xarray itself imports CuPy
 """
 
 
 def test_small_tensors_never_wait_for_a_compiler():
     done = subprocess.run([sys.executable, "-c", SMALL_WORK], capture_output=True, text=True)
-    assert done.stdout.strip() == "[]", done.stderr
+    assert done.stdout.strip() == "False 0", done.stderr

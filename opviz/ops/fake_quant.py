@@ -98,7 +98,7 @@ def FakeQuant(
     rounding: Annotated[
         str | None, Attribute("text", "By default `half_even`, or `half_away` for `hif8`.", ROUNDINGS)
     ] = None,
-    scale_target: Annotated[float, Attribute("float", "For `hif8`: the value that T maps to.")] = 15,
+    scale_target: Annotated[float, Attribute("float", "For `hif8`: the value that T maps to.")] = 15.0,
     scale_mode: Annotated[
         str, Attribute("text", "For `mx*`: how a scale is rounded.", SCALE_MODES)
     ] = "floor",

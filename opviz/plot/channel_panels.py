@@ -13,7 +13,7 @@ from opviz.plot.primitives import Points, Shape, Text, xy
 from opviz.plot.scenes import Axis, Mark, Panel
 
 COLORS = palette.CYCLE[:6]
-_MOST_DOTS, _BINS, _LANE = 48, 40, 32
+_MOST_DOTS, _BINS, _LANE = 48, 40, 42
 
 
 def color(channel: int) -> str:
@@ -78,7 +78,7 @@ def distributions(
     """A lane for each channel, with a bar for its mean ± its standard deviation, and those in figures."""
     drawn = [mark for channel, lane in lanes.items() for mark in lane.marks(channel)]
     drawn += [
-        Text(x.stop, channel + 0.2, lane.label, palette.MUTED, align="right", halo=True)
+        Text(x.stop, channel + 0.17, lane.label, palette.MUTED, align="right", halo=True)
         for channel, lane in lanes.items()
     ]
     y = Axis(max(lanes) + 1, min(lanes), ticks={channel + 0.8: f"{dim}={channel}" for channel in lanes})

@@ -91,10 +91,10 @@ class ClipPicture:
         focus = None if recipe.per_tensor else selected or self._largest
         self.stairs, reach = study.staircase(recipe, focus), self.reach / zoom
         note = f"{self._scale_name} {number(self.stairs.scale, 3)}"
-        own_reach = reach
         if focus is not None:
             note += f" in x{box_text(block_of(self.x.shape, recipe, focus))}"
-            own_reach = min(1.15 * float(np.abs(self.stairs.levels).max()), reach)
+        # Outliers would squeeze the steps out of sight, so the staircase ends soon after its last level.
+        own_reach = min((1.6 if focus is None else 1.15) * float(np.abs(self.stairs.levels).max()), reach)
         rows = [
             [
                 clip_panels.histogram(

@@ -11,10 +11,11 @@ from xarray import Dataset
 from opviz.errors import refusal, suggest
 from opviz.io.weights import matches
 from opviz.plot.cells import Cells
+from opviz.plot.clip_panels import FATES
 from opviz.plot.frames import Frame
 from opviz.plot.lettering import NORMAL, SMALL, number, shortened, text_width
 from opviz.plot.marks import Boxes
-from opviz.plot.palette import BLUE, INK, MUTED, ORANGE, PAPER, VIOLET
+from opviz.plot.palette import BLUE, INK, MUTED, ORANGE, PAPER
 from opviz.plot.primitives import Points, Primitive, Text
 from opviz.plot.scenes import Axis, Key, Mark, Panel, Ramp, Scene
 from opviz.quant.measures import KINDS, ratio
@@ -40,7 +41,7 @@ COLUMNS = {
     "elements": "weights",
 }
 """What the ranking shows and can be sorted by."""
-KIND_COLORS = dict(zip(KINDS, (ORANGE, VIOLET, BLUE), strict=True))
+KIND_COLORS = {kind: FATES[kind] for kind in KINDS}
 _SPLIT_WIDTH = 2
 
 
