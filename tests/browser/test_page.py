@@ -33,7 +33,7 @@ def test_narrow_dense_and_by_keyboard(narrow, name):
     assert widget.root.locator("canvas").first.evaluate(density) == pytest.approx(2, abs=0.02)
 
     before = widget.readout.inner_text()
-    widget.press(WIDGETS[name], "ArrowDown")
+    widget.press(WIDGETS[name], "ArrowDown", "ArrowDown")
     expect(widget.readout).not_to_have_text(before, use_inner_text=True)
 
 

@@ -115,6 +115,14 @@ def test_a_wrong_tile_is_found_where_the_cosine_sees_nothing():
     assert f"{(5 * 64 + 2) * 512}:" in result.diagnoses[0].message
 
 
+@given(st.integers(2, 4), st.integers(2, 4), st.data())
+def test_a_missing_tile_of_smooth_data_is_no_layout_mistake(down, across, data):
+    golden = np.arange(down * across * 256, dtype="float16").reshape(16 * down, -1)
+    row, column = (16 * data.draw(st.integers(0, count - 1)) for count in (down, across))
+    actual = replaced(golden, np.s_[row : row + 16, column : column + 16], 0)
+    assert [diagnosis.kind for diagnosis in ov.compare(actual, golden).diagnoses] == ["tile"]
+
+
 @given(st.integers(8, 80), st.integers(8, 80), st.sampled_from(["float16", "float32"]))
 def test_unrelated_data_gets_no_diagnosis(rows, columns, dtype):
     result = ov.compare(
