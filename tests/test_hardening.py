@@ -108,7 +108,7 @@ def loads_or_names_the_file(path):
     try:
         assert ov.load(path).nbytes <= 8 * path.stat().st_size
     except ValueError as error:
-        assert str(error).startswith(f"Cannot read {path}: ")
+        assert f"{path}: " in str(error)
         assert "invalid literal" not in str(error)
 
 

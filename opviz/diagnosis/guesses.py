@@ -62,7 +62,7 @@ def _checked(trial: Trial, guess: Guess) -> list[Diagnosis]:
     evident = whole and (guess.free or not trial.same_shape)
     if not evident and not trial.convincing(matches - guess.free, FEW_BITS if whole else MANY_BITS):
         return []
-    if 2 * np.count_nonzero(left) > np.count_nonzero(trial.wrong):
+    if max(2 * np.count_nonzero(left), np.count_nonzero(differs)) > np.count_nonzero(trial.wrong):
         return []  # in smooth data, moving a bad tile elsewhere seems to mend the place that it leaves
     rest: list[Diagnosis] = []
     if left.any():

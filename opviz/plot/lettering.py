@@ -35,7 +35,12 @@ def fitted(values: np.ndarray, room: float, size: float) -> list[str]:
     if values.dtype == bool:
         return ["T" if value else "F" for value in values]
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    if values.dtype.kind == "f" and sizes.size and 0.01 <= sizes.max() < min(100, 20 * np.median(sizes)):
+    if (
+        values.dtype.kind == "f"
+        and sizes.size
+        and 0.01 <= sizes.max() < 100
+        and sizes.max() < 20 * np.median(sizes)
+    ):
         most = 2 - math.floor(math.log10(sizes.max()))
         needed = next((n for n in range(most) if np.allclose(sizes, sizes.round(n), rtol=1e-6, atol=0)), most)
         for places in range(needed, min(needed, most - 1) - 1, -1):

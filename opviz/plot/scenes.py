@@ -107,6 +107,8 @@ class Panel:
     note: str = ""
     legend: Sequence[Key | Ramp] = ()
     grid: bool = False
+    table: bool = False
+    """A chart of rows and columns, through which the arrow keys step as in a grid."""
     height: int | None = None
     weight: float = 1.0
     zoomable: bool = False

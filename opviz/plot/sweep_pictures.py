@@ -209,7 +209,8 @@ def _table(name: str, labels: Sequence[str], columns: int, marks: Sequence[Mark]
     rows = Axis(len(labels), -1.2, ticks={row + 0.5: label for row, label in enumerate(labels)})
     over_grid_lines = Boxes([(0, 0, columns, len(labels))], PAPER, width=0, fill=1)
     height = round(ROW * (len(labels) + 1.2))
-    return Panel(name, Axis(0, columns, ticks={}), rows, [over_grid_lines, *marks], height=height, **options)
+    across = Axis(0, columns, ticks={})
+    return Panel(name, across, rows, [over_grid_lines, *marks], height=height, table=True, **options)
 
 
 def _shared_prefix(names: Sequence[str]) -> str:

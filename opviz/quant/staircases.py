@@ -19,7 +19,7 @@ class Staircase(NamedTuple):
     @np.errstate(all="ignore")
     def of(cls, bounds: np.ndarray, quantizer: Quantizer) -> "Staircase":
         scale, zero = scales(bounds, quantizer.grid, quantizer.scaling)
-        levels = ((quantizer.grid.levels - zero) * scale).astype(np.float64)
+        levels = np.nan_to_num((quantizer.grid.levels - zero) * scale).astype(np.float64)  # may overflow
         lower, upper = levels[:-1], levels[1:]
         edges: Any = (lower + upper) / 2
         if quantizer.rounding in ("floor", "ceil", "trunc"):

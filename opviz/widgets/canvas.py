@@ -67,7 +67,7 @@ class Canvas(anywidget.AnyWidget):
         cursor = self._cursors.get(panel.name)
         fresh = cursor is None or not frame.holds(cursor)
         if cursor is None or fresh:
-            cursor = frame.to_data(np.ones(2) if panel.grid and kind == "step" else size / 2)
+            cursor = frame.to_data(np.ones(2) if (panel.grid or panel.table) and kind == "step" else size / 2)
         by = np.array(gesture.get("by", (0, 0)), float)
         events = []
         if kind == "step":
@@ -89,7 +89,7 @@ class Canvas(anywidget.AnyWidget):
 
 def _stepped(frame: Frame, cursor: np.ndarray, by: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The cursor after some presses of the arrow keys, and how far outside the panel that leaves it."""
-    if not frame.panel.grid:
+    if not (frame.panel.grid or frame.panel.table):
         size = np.array([frame.width, frame.height])
         return frame.to_data(np.clip(frame.to_pixels(cursor) + by * size / 50, 0, size)), np.zeros(2)
     cell = np.abs(frame.to_data(np.full(2, 4.0)) - frame.to_data(np.zeros(2))).clip(min=1) // 1

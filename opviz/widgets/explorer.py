@@ -162,6 +162,7 @@ class Explorer(ipywidgets.VBox):
             ):
                 discard(widget)
             super().close()
+            self.children = []
             for name in self.traits().keys() - Explorer.class_trait_names():
                 self._trait_values.pop(name, None)
             for name in [name for name in vars(self) if name not in _OUTLIVE_CLOSE]:

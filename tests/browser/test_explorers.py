@@ -18,10 +18,12 @@ def test_layout(notebook):
     widget.click("memory", 0.5, 4.5)  # offset 256, in lines of 64
     assert notebook.value("e.index") == [16, 0]
 
-    widget.drag("padded", (5, 5), (30, 20))
-    expect(widget.readout).to_contain_text("(20, 30)")
+    widget.zoom("padded", 32, 24)
+    start = widget.axes("padded")[0][0]
+    widget.drag("padded", (36, 24), (28, 24))
+    assert widget.axes("padded")[0][0] == pytest.approx(start + 8, abs=1)
 
-    widget.control("shape").fill("4, x")
+    widget.control("shape").fill("4, y")
     widget.control("shape").press("Enter")
     expect(widget.error).to_contain_text("shape")
     assert notebook.value("e.shape") == [40, 50]
