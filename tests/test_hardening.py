@@ -4,6 +4,7 @@ import gc
 import tracemalloc
 import weakref
 
+import ipywidgets
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -132,3 +133,9 @@ def test_any_atb_header(tmp_path, fields, ended):
 def test_any_csv(tmp_path, text):
     (path := tmp_path / "t.csv").write_text(text, "utf-8")
     loads_or_names_the_file(path)
+
+
+@pytest.mark.parametrize("name", EXPLORERS)
+def test_no_trait_hides_one_of_ipywidgets(name):
+    explorer = EXPLORERS[name](ov.samples.weights((4, 6)))
+    assert not vars(type(explorer)).keys() & ipywidgets.VBox.class_trait_names()

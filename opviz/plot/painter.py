@@ -51,6 +51,15 @@ class Picture(Figure):
             super().draw(renderer)
 
 
+class PanelAxes(Axes):
+    """Axes that show their figure in a notebook, as those from pyplot would."""
+
+    figure: Picture
+
+    def _repr_png_(self) -> tuple[bytes, dict[str, int]]:
+        return self.figure._repr_png_()
+
+
 def figure(scene: Scene, width: float = WIDTH) -> Picture:
     """The scene as a figure with one Axes for each panel, labelled with the panel's name."""
     page = arrange(scene, width)
@@ -58,7 +67,8 @@ def figure(scene: Scene, width: float = WIDTH) -> Picture:
     picture.set_layout_engine("none")
     for frame in page.frames:
         box = np.array([frame.left, page.height - frame.top - frame.height, frame.width, frame.height])
-        _paint(frame, picture.add_axes(tuple(box / ([page.width, page.height] * 2)), label=frame.panel.name))
+        place = tuple(box / ([page.width, page.height] * 2))
+        _paint(frame, picture.add_axes(place, label=frame.panel.name, axes_class=PanelAxes))
     for text in page.texts:
         for x, y, line, style in _texts(text, _pixels(picture, picture.transFigure), picture):
             picture.text(x, y, line, **style)

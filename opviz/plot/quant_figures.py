@@ -23,7 +23,7 @@ def clipping(
     bits: int = 8,
     threshold: float | None = None,
     activations: TensorLike | None = None,
-    log: bool = True,
+    log_counts: bool = True,
     details: bool = False,
     selected: Any = None,
     panel: str | None = None,
@@ -43,7 +43,7 @@ def clipping(
     panel = "histogram" if panel is None and ax is not None else panel
     details = details or panel is not None
     picture.settle(details)
-    scene = picture.slide(log=log, details=details, selected=selected)
+    scene = picture.slide(log=log_counts, details=details, selected=selected)
     return draw(scene if panel is None else Scene([[scene.panels[one_of(panel, "panel", scene.panels)]]]), ax)
 
 

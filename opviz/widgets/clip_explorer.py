@@ -52,7 +52,7 @@ class ClipExplorer(Explorer):
     scale_mode = traitlets.Unicode("floor")
     scale_dtype = traitlets.Unicode("float32")
 
-    log = traitlets.Bool(True, help="Counts on a logarithmic axis.")
+    log_counts = traitlets.Bool(True, help="Counts on a logarithmic axis.")
     details = traitlets.Bool(False, help="Adds code use, the error by channel, and the rarer controls.")
     selected = traitlets.Any(None, help="The index of the element whose arithmetic is shown.")
 
@@ -88,7 +88,7 @@ class ClipExplorer(Explorer):
         bits = self.bind(
             ipywidgets.IntSlider(min=2, max=8, description="bits", layout={"width": "220px"}), "bits"
         )
-        boxes = {"log": "log counts", "tvm": "TVM's convention", "details": "codes and channels"}
+        boxes = {"log_counts": "log counts", "tvm": "TVM's convention", "details": "codes and channels"}
         checks = [
             self.bind(ipywidgets.Checkbox(description=text, indent=False), name)
             for name, text in boxes.items()
@@ -147,7 +147,12 @@ class ClipExplorer(Explorer):
         return {name: self.trait_defaults(name) for name in _CHOICES}
 
     def _view(self) -> dict[str, Any]:
-        return {"log": self.log, "details": self.details, "selected": self.selected, "zoom": self._zoom}
+        return {
+            "log": self.log_counts,
+            "details": self.details,
+            "selected": self.selected,
+            "zoom": self._zoom,
+        }
 
     def _use(self, traits: Callable[[], dict[str, Any]]) -> None:
         if not self.busy:
