@@ -14,7 +14,8 @@ EXERCISE = re.compile(r'ov\.learn\.exercise\("([\w-]+)", seed=(\d+)\)')
 NO_EXTRAS = "import sys; sys.modules.update(dict.fromkeys(['torch', 'transformers', 'dask', 'cupy']))"
 NO_WIDGET_ERRORS = """
 import gc
-assert [e.error for e in gc.get_objects() if type(e).__name__.endswith(("Explorer", "Builder")) and e.error] == []
+from opviz.widgets.explorer import Explorer
+assert {e.error for e in gc.get_objects() if issubclass(type(e), Explorer)} == {""}
 """
 
 
