@@ -1,0 +1,53 @@
+"""`ov.compare` at 4096 × 4096 float16, beside `np.allclose` on the same values."""
+
+from functools import partial
+
+import ml_dtypes
+import numpy as np
+
+import opviz as ov
+from benchmarks.timing import fastest, print_table
+
+rng = np.random.default_rng(0)
+golden, unrelated = rng.standard_normal((2, 4096, 4096), np.float32).astype(np.float16)
+rounded = np.nextafter(golden, np.float16(0))
+
+
+def with_tile(value):
+    actual = rounded.copy()
+    actual[32:48, 80:96] = value
+    return actual
+
+
+def cases():
+    """Each with the diagnosis that it must get."""
+    nz = ov.layouts.convert(rounded, "FRACTAL_NZ")
+    yield "passes", rounded, []
+    yield "passes, in NZ", nz, []
+    yield "NZ read as ND", nz.values.reshape(golden.shape), ["layout"]
+    yield "transposed", rounded.T.copy(), ["transposed"]
+    yield "bfloat16 read as float16", golden.astype(ml_dtypes.bfloat16).view(np.float16), ["dtype"]
+    yield "scaled", rounded * 3, ["scale"]
+    yield "shifted", np.roll(rounded, 16), ["shifted"]
+    yield "one wrong tile", with_tile(0), ["tile"]
+    yield "a tile of NaN", with_tile(np.nan), ["nonfinite"]
+    yield "unrelated", unrelated, []
+
+
+def judged(actual):
+    return [diagnosis.kind for diagnosis in ov.compare(actual, golden).diagnoses]
+
+
+def rows():
+    peer = partial(np.allclose, rounded, golden, 2**-10, 2**-10)
+    for name, actual, kinds in cases():
+        passes = name.startswith("passes")
+        assert (ov.compare(actual, golden).passed, judged(actual)[:1]) == (passes, kinds), name
+        theirs, ours = fastest(peer, partial(judged, actual), rounds=3)
+        target = 2 if passes else 10
+        verdict = f"≤ {target}×: {'met' if ours <= target * theirs else 'missed'}"
+        yield name, f"{1e3 * theirs:.0f}", f"{1e3 * ours:.0f}", f"{ours / theirs:.1f}×", verdict
+
+
+if __name__ == "__main__":
+    print_table(["The dump", "allclose, ms", "compare, ms", "cost", "target"], rows())
