@@ -31,7 +31,7 @@ def imshow():
 def largest_panel(make):
     """Open a widget, and give the bytes that go to the browser for its largest panel."""
     widget = make(x)
-    panels, images = widget.canvas.drawing["panels"], widget.canvas.images
+    panels, images = json.loads(widget.canvas.drawing)["panels"], widget.canvas.images
     widget.close()
     return max(
         len(json.dumps(panel)) + sum(len(images[item["image"]]) for item in panel["items"] if "image" in item)

@@ -28,7 +28,7 @@ def redraw(threshold, panels):
     plt.show()
 
 def peer(panels):
-    return ipywidgets.interactive(redraw, threshold=(0.0, 6.0, 0.01), panels=ipywidgets.fixed(panels))
+    return ipywidgets.interactive(redraw, threshold=(0.0, 8.0, 0.1), panels=ipywidgets.fixed(panels))
 """
 RIVALS = {
     "ClipExplorer, 4096 × 4096": "ov.widgets.ClipExplorer(x, threshold=3)",
@@ -37,11 +37,11 @@ RIVALS = {
     "Output, the histogram alone": "peer(1)",
 }
 STEP = """async cell => {
+    const image = () => cell.querySelector(".jupyter-widgets img"), before = image()?.src;
     const changed = new Promise(done => new MutationObserver((records, observer) => {
-        const nodes = records.flatMap(record => [record.target, ...record.addedNodes]);
-        const drawn = nodes.find(node => node.matches?.("canvas, .jupyter-widgets img"));
-        if (drawn) observer.disconnect(), done(drawn.decode?.());
-    }).observe(cell, {subtree: true, childList: true, attributeFilter: ["width"]}));
+        const painted = records.some(record => record.target.matches("canvas"));
+        if (painted || (image() && image().src !== before)) observer.disconnect(), done(image()?.decode());
+    }).observe(cell, {subtree: true, childList: true, attributeFilter: ["width", "src"]}));
     const handle = [...cell.querySelectorAll(".noUi-handle")].at(-1), start = performance.now();
     handle.dispatchEvent(new KeyboardEvent("keydown", {key: "ArrowLeft", bubbles: true}));
     await changed;

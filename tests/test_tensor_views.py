@@ -1,5 +1,3 @@
-import json
-
 import numpy as np
 import pytest
 import xarray as xr
@@ -56,7 +54,7 @@ def test_one_outlier_among_millions_is_seen_and_found(width):
     gesture(view, kind="resize", width=width)
     opacity = np.frombuffer(max(view.canvas.images, key=len), "u1")[3::4]
     assert (opacity == 255).sum() == 1 and np.sort(opacity)[-2] < 30
-    assert len(json.dumps(view.canvas.drawing)) + sum(map(len, view.canvas.images)) < 400_000
+    assert len(view.canvas.drawing) + sum(map(len, view.canvas.images)) < 400_000
     view.handle(Event("point", "x", 2045, 1236))
     assert readout(view).startswith("x[dim_0=1234, dim_1=2049] = −50")
 

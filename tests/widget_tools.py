@@ -1,6 +1,7 @@
 """Reading a widget as its user does, without a browser."""
 
 import html
+import json
 import re
 
 from opviz.plot.cells import Cells
@@ -20,7 +21,7 @@ def cells(panel):
 
 def painted(widget, name):
     """Each text that the canvas writes in or around a panel, with its place in pixels."""
-    (sent,) = (sent for sent in widget.canvas.drawing["panels"] if sent["name"] == name)
+    (sent,) = (sent for sent in json.loads(widget.canvas.drawing)["panels"] if sent["name"] == name)
     texts = [item for item in sent["around"] + sent["items"] if item["kind"] == "text"]
     return [pair for item in texts for pair in zip(item["lines"], item["points"], strict=False)]
 

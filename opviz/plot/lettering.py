@@ -1,5 +1,6 @@
 """Numbers as short text, and how much room text takes."""
 
+import functools
 import math
 import unicodedata
 from typing import Any
@@ -64,6 +65,7 @@ def _fitted(value: complex, room: float, size: float) -> str:
     return next((form for form in forms if text_width(form, size) <= room), forms[-1])
 
 
+@functools.lru_cache(4096)
 def text_width(text: str, size: float = NORMAL) -> float:
     """An estimate in pixels, good for any of FONTS but the last."""
     return size * sum(map(_ems, text))

@@ -248,7 +248,7 @@ function render({ model, el }) {
   const post = outbox(model, sheet, life.signal);
 
   const redraw = () => {
-    const drawing = model.get("drawing");
+    const drawing = JSON.parse(model.get("drawing"));
     if (!drawing.panels) return;
     sheet.style.width = `${drawing.width}px`;
     paint(canvas, drawing, model.get("images"));

@@ -1,5 +1,6 @@
 """The widget that paints a scene in the browser, and turns pointer and keys into events."""
 
+import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ class Canvas(anywidget.AnyWidget):
     _esm = Path(__file__).with_name("canvas.js")
     _css = Path(__file__).with_name("canvas.css")
 
-    drawing = traitlets.Dict().tag(sync=True)
+    drawing = traitlets.Unicode("{}").tag(sync=True)
+    """As JSON text, since ipywidgets would search a dict for buffers, number by number, on both sides."""
     images: traitlets.List[bytes] = traitlets.List().tag(sync=True)
     """Apart from `drawing`, so that moving a mark does not send the pixels under it again."""
     still = traitlets.Unicode().tag(sync=True)
@@ -41,7 +43,7 @@ class Canvas(anywidget.AnyWidget):
         drawing, images = wire.encode(page)
         self.scene, self._frames = scene, {frame.panel.name: frame for frame in page.frames}
         with self.hold_sync():
-            self.drawing, self.images = drawing, images
+            self.drawing, self.images = json.dumps(drawing, separators=(",", ":")), images
 
     def close(self) -> None:
         self.scene, self._frames = Scene([]), {}

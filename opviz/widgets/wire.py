@@ -42,7 +42,8 @@ def _panel(frame: Frame, images: list[bytes]) -> dict[str, Any]:
 
 def _item(item: Primitive, to_pixels: Callable[[Any], np.ndarray], images: list[bytes]) -> dict[str, Any]:
     def placed(points: np.ndarray) -> list[Any]:
-        return np.nan_to_num(to_pixels(points)).round(1).tolist()
+        pixels = to_pixels(points)
+        return np.where(np.isfinite(pixels), pixels, 0).round(1).tolist()
 
     match item:
         case Image(pixels, box):
