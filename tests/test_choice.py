@@ -123,3 +123,8 @@ print("numba" in sys.modules, health.obstacle.cache_info().misses)  # xarray its
 def test_small_tensors_never_wait_for_a_compiler():
     done = subprocess.run([sys.executable, "-c", SMALL_WORK], capture_output=True, text=True)
     assert done.stdout.strip() == "False 0", done.stderr
+
+
+def test_a_mask_is_as_large_as_its_bits(monkeypatch):
+    monkeypatch.delenv("OPVIZ_BACKEND", raising=False)
+    assert ov.ops.DropOutGenMask([2**22], 0.5, 1, 2).attrs["backend"] == "numba"

@@ -21,7 +21,10 @@ WIDGETS = {
     "ClipExplorer": (OPENING, None),
     "CheckpointExplorer": ("ov.widgets.CheckpointExplorer(weights)", None),
     "LayoutExplorer": ('ov.widgets.LayoutExplorer(ov.spec((40, 50), "float16"), index=(17, 33))', None),
-    "ReduceExplorer": ('ov.widgets.ReduceExplorer(ov.samples.ramp(dims="b m n"), "m", True)', ("y", 1.5, 0.5)),
+    "ReduceExplorer": (
+        'ov.widgets.ReduceExplorer(ov.samples.ramp(dims="b m n"), "m", True)',
+        ("y", 1.5, 0.5),
+    ),
     "OpBuilder": ('ov.widgets.OpBuilder("SplitD")', ("y[1]", 0.5, 1.5)),
     "DiffExplorer": (WRONG_TILE, None),
 }

@@ -58,7 +58,7 @@ class Call:
         for problem in self._problems:
             warn(problem)
         arrays = [x.data for x in members(self.inputs).values()]
-        size = max(x.size for x in (*arrays, *specs.values()))
+        size = max(self.semantics.work(), *(x.size for x in (*arrays, *specs.values())))
         with kernels_for(*arrays, size=size, transfer_pays=self.semantics.transfer_pays()) as kernels:
             results = [kernels.give(result) for result in self.semantics.run(kernels)]
         labelled = (

@@ -121,6 +121,9 @@ class DropoutMask(Shaped):
             "y": Spec((None if self.n is None else 16 * -(-self.n // 128),), np.dtype("uint8"), ("byte",))
         }
 
+    def work(self) -> int:
+        return self.n
+
     def run(self, kernels: Kernels) -> list[Any]:
         return [kernels.dropout_mask(self.n, value_of(self.prob), self.seeds)]
 

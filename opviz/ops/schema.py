@@ -114,6 +114,10 @@ class Semantics(ABC, Generic[Result]):
         """The coordinates of one output. See `labels.coords_within`."""
         return {}
 
+    def work(self) -> int:
+        """Elements to compute, where no input or output has as many."""
+        return 0
+
     def transfer_pays(self) -> bool:
         """Whether the work is worth moving host data to a device."""
         return False

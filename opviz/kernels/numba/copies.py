@@ -14,8 +14,8 @@ from opviz.kernels.numba.compiling import kernel
 from opviz.kernels.numba.threads import PIECE, spread
 from opviz.kernels.numpy.slabs import slabs, view
 
-BAND = 32
-"""Items written in a row before moving on, so that the lines being read stay in the cache."""
+BAND, CACHE_LINE = 32, 64
+"""So many lines, of so many bytes, are read in a row before moving on, so that they stay in the cache."""
 
 
 class Axis(NamedTuple):
@@ -82,7 +82,7 @@ def _copier(known_bytes: int, side: int) -> Callable[..., None]:
 
     @kernel
     def loop(target: int, source: int, outer: np.ndarray, across: Any, along: Any, item_bytes: int) -> None:
-        planes = 1
+        planes, width = 1, BAND * max(1, CACHE_LINE // abs(along[2] or 1))
         for axis in range(len(outer)):
             planes *= outer[axis, 0]
         for plane in range(planes):
@@ -91,10 +91,11 @@ def _copier(known_bytes: int, side: int) -> Callable[..., None]:
                 rest, index = divmod(rest, outer[axis, 0])
                 plane_to += index * outer[axis, 1]
                 plane_from += index * outer[axis, 2]
-            for band in range(0, along[0], BAND):
+            for band in range(0, along[0], width):
                 for row in range(0, across[0], side):
-                    for column in range(band, min(band + BAND, along[0]), side):
-                        j, i = min(row, across[0] - side), min(column, along[0] - side)
+                    j = min(row, across[0] - side)
+                    for column in range(band, min(band + width, along[0]), side):
+                        i = column if side == 1 else min(column, along[0] - side)
                         to = plane_to + j * across[1] + i * along[1]
                         at = plane_from + j * across[2] + i * along[2]
                         if side == 1:

@@ -1,6 +1,7 @@
 """Cuts a stack into pieces for the loops of quant_loops.py. The scales come from the NumPy definition."""
 
 import functools
+import math
 import operator
 from typing import get_args
 
@@ -26,7 +27,7 @@ def block_bounds(x: np.ndarray, block: Block, clip: float) -> np.ndarray:
         loops.find_bounds(_float32(x[piece.elements]), _shape(piece, block), np.float32(clip), lows, highs)
         return found
 
-    bounds, pieces = np.zeros((2, *block_counts(x.shape, block)), np.float32), _pieces(x, block)
+    bounds, pieces = np.zeros((2, *block_counts(x.shape, block)), np.float32), _pieces(x.shape, block)
     for piece, (low, high) in zip(pieces, spread(job, pieces), strict=True):
         known = bounds[:, *piece.blocks]
         np.minimum(known[0], low, out=known[0])
@@ -41,7 +42,7 @@ def fake_quant(x: np.ndarray, quantizer: Quantizer, bounds: np.ndarray | None = 
     def job(piece: Slab) -> None:
         loops.quantize(*_arguments(x, piece, quantizer, bounds), y[piece.elements].reshape(-1))
 
-    spread(job, _pieces(x, quantizer.block))
+    spread(job, _pieces(x.shape, quantizer.block))
     return y
 
 
@@ -57,7 +58,7 @@ def error_sums(
         return ErrorSums(*totals)._replace(codes=codes[slots] if count_codes else 0)
 
     nothing = ErrorSums(codes=np.zeros(len(slots), np.int64) if count_codes else 0)
-    return functools.reduce(ErrorSums.merge, spread(job, _pieces(x, quantizer.block)), nothing)
+    return functools.reduce(ErrorSums.merge, spread(job, _pieces(x.shape, quantizer.block)), nothing)
 
 
 def best_bounds(x: np.ndarray, quantizer: Quantizer, bounds: np.ndarray, steps: int) -> np.ndarray:
@@ -96,16 +97,17 @@ def _block_noise(x: np.ndarray, quantizer: Quantizer, bounds: np.ndarray) -> np.
         loops.add_block_noise(values, y, shape, found)
         return found
 
-    noise, pieces = np.zeros(bounds.shape[1:]), _pieces(x, quantizer.block)
+    noise, pieces = np.zeros(bounds.shape[1:]), _pieces(x.shape, quantizer.block)
     for piece, found in zip(pieces, spread(job, pieces), strict=True):
         noise[piece.blocks] += found
     return noise
 
 
-def _pieces(x: np.ndarray, block: Block) -> list[Slab]:
+@functools.lru_cache(16)  # a model's layers repeat their shapes
+def _pieces(shape: tuple[int, ...], block: Block) -> list[Slab]:
     # A tensor of a piece or two is cut finer, so that the threads get equal shares.
-    limit = min(PIECE, max(PIECE // 4, x.size // 8 + x.shape[2]))
-    return [Slab.of(part, (1, *block)) for part in slabs(x.shape, limit)]
+    limit = min(PIECE, max(PIECE // 4, math.prod(shape) // 8 + shape[2]))
+    return [Slab.of(part, (1, *block)) for part in slabs(shape, limit)]
 
 
 def _arguments(x: np.ndarray, piece: Slab, quantizer: Quantizer, bounds: np.ndarray) -> tuple:

@@ -122,13 +122,20 @@ def _fold_run(code: int, total: float, run: Array) -> float:
 
 @helper
 def _sum(run: Array, zero: float) -> float:
-    """Short stretches are summed in the type of `zero`, and their sums in float64."""
-    total = 0.0
-    for start in range(0, run.size, RUN):
-        stretch, subtotal = run[start : start + RUN], zero
-        for i in range(stretch.size):
-            subtotal = plus(subtotal, load(stretch[i]))
+    """Short stretches are summed in the type of `zero`, and their sums in float64.
+
+    Reading four quarters at once keeps more of the memory's requests in flight.
+    """
+    total, quarter = 0.0, run.size // 4
+    for start in range(0, quarter, RUN // 4):
+        p, subtotal = run[start:], zero
+        q, r, s = p[quarter:], p[2 * quarter :], p[3 * quarter :]
+        for i in range(min(RUN // 4, quarter - start)):
+            subtotal = plus(plus(subtotal, load(p[i])), load(q[i]))
+            subtotal = plus(plus(subtotal, load(r[i])), load(s[i]))
         total += subtotal
+    for i in range(4 * quarter, run.size):
+        total += load(run[i])
     return total
 
 
