@@ -58,7 +58,7 @@ int4["sqnr_rank"] = int4.sqnr_db.rank().astype(int)
 int4["perplexity"] = (scored.baseline_loss + int4.damage).map(math.exp)
 print(f"One tensor at a time in int4:g128, from a perplexity of {math.exp(scored.baseline_loss):.1f}.")
 print(f"By SQNR, rank 1 is the worst of {len(int4)}.")
-print(int4.nlargest(4, "damage")[["role", "sqnr_db", "sqnr_rank", "perplexity"]].round(1))
+print(int4.nlargest(4, "damage")[["role", "sqnr_db", "sqnr_rank", "perplexity"]].round(1).to_string())
 
 print("\nThe whole model's perplexity, on other text:")
 print(f"{math.exp(loss({}, TESTING_TEXT)):8.1f} unquantized")

@@ -41,7 +41,7 @@ LAYOUTS = {
 
 def write(name: str, png: bytes) -> None:
     picture = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    picture.quantize(dither=PIL.Image.Dither.NONE).save(Path(FOLDER, f"{name}.png"), optimize=True)
+    picture.quantize(method=PIL.Image.Quantize.FASTOCTREE).save(Path(FOLDER, f"{name}.png"), optimize=True)
 
 
 def main() -> None:
