@@ -31,13 +31,13 @@ def dropout_mask(n: int, prob: float, seeds: Seeds) -> np.ndarray:
     bound = np.float32(np.inf if prob == 1 else prob)
 
     def fill(start: int) -> None:
-        count = min(PIECE // 4, n - start)
+        count = min(PIECE // 8, n - start)
         keeps = np.empty(-(-count // 4), np.uint32)
         _compare(keeps, start // 4, bound, *map(np.uint64, seeds))
         packed = np.packbits(keeps.view(np.bool)[:count], bitorder="little")
         y[start // 8 :][: packed.size] = packed
 
-    spread(fill, range(0, n, PIECE // 4))
+    spread(fill, range(0, n, PIECE // 8))
     return y
 
 
