@@ -4,10 +4,10 @@ site_description: See what a tensor operator does
 theme:
   name: material
   font: false
-  features: [content.code.copy, navigation.indexes, navigation.sections]
+  features: [content.code.copy, navigation.sections]
 
 nav:
-  - index.md
+  - Start: index.md
   - Learning and teaching: [widgets.md, course.md, calls.md]
   - Quantizing: [quantization.md, models.md]
   - Checking Ascend kernels: [dumps.md, aclnn.md]
@@ -34,6 +34,7 @@ plugins:
         python:
           options:
             docstring_style: null
+            extensions: [tools/doctests.py]
             filters: ["!^_"]
             heading_level: 3
             members_order: source

@@ -41,8 +41,10 @@ def test_op_pages_follow_the_declarations():
 
 
 def test_api_page_lists_every_public_name():
-    listed = set(re.findall(r"^::: opviz\.(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M))
-    assert listed | {"limits"} == set(ov.__all__)
+    listed = re.findall(r"^::: opviz\.(\w+)\.?(\w*)", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    assert {name for name, _ in listed} | {"limits"} == set(ov.__all__)
+    for package in ("plot", "quant", "widgets"):
+        assert [member for name, member in listed if name == package] == getattr(ov, package).__all__
 
 
 def loaded_by(code):

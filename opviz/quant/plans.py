@@ -71,6 +71,7 @@ class Plan:
 
     @property
     def schemes(self) -> dict[str, str]:
+        """Each tensor's scheme, by name."""
         return {name: choice.scheme for name, choice in self.choices.items()}
 
     def apply(self, weights: Weights | str | os.PathLike[str]) -> Mapping[str, DataArray]:
@@ -103,11 +104,13 @@ class Plan:
             raise ValueError(f"{name} is not a valid plan ({type(cause).__name__}: {cause}).") from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the plan as versioned JSON."""
         with replacing(path) as scratch:
             scratch.write_text(self.to_json(), encoding="utf-8")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> "Plan":
+        """Read what `save` wrote."""
         return cls.from_json(Path(path).expanduser().read_bytes(), path)
 
     def __repr__(self) -> str:
