@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import numpy as np
 from xarray import DataArray
 
 from opviz import dtypes
@@ -149,10 +150,13 @@ class Acceptance(dict[str, Verdict]):
 def acceptance(x1: TensorLike, x2: TensorLike, **arguments: Any) -> Acceptance:
     """Would TransposeBatchMatMul accept this? The three rule sets side by side, from shapes alone.
 
+    A bare shape stands for a float16 spec.
+
     >>> x1, x2 = spec((1, 128, 512), "float16"), spec((128, 512, 128), "float16")
     >>> {soc: verdict.accepted for soc, verdict in acceptance(x1, x2, perm_x1=[1, 0, 2]).items()}
     {'pr1702': False, 'a2': True, '950': True}
     """
+    x1, x2 = (spec(x, "float16") if isinstance(x, tuple) and np.ndim(x) == 1 else x for x in (x1, x2))
     verdicts = Acceptance()
     for soc in SOCS:
         job = _job(Call(OP, x1=x1, x2=x2, **arguments | {"soc": soc}))

@@ -2,8 +2,9 @@
 
 import math
 import operator
+import os
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -178,6 +179,11 @@ def _bare(data: Any) -> Any:
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         data = _from_torch(data, torch)
+    if isinstance(data, str | os.PathLike):
+        raise refusal("dtype", "the tensor is text or a path, not numbers", "read a file with ov.load(path)")
+    if isinstance(data, Mapping):
+        fix = f"pass one of them, such as x[{next(iter(data), 'y')!r}]"
+        raise refusal("dtype", "the tensor is a mapping of several", fix)
     if not on_device(data):
         try:
             data = np.asarray(data)

@@ -66,3 +66,25 @@ def test_the_error_of_the_layers_output():
     x, w = heavy_tailed(16, 64), heavy_tailed(8, 64, seed=1)
     found = ov.quant.analyze(w, "int4", axis=0, activations=x)
     assert found.output_sqnr_db == pytest.approx(sqnr_db(x @ w.T, x @ naive_quantized(w, 7).T), abs=0.001)
+
+
+def test_groups_along_a_kernel_give_a_warning():
+    w = ov.tensor(np.ones((4, 8, 3, 3), "float32"), "out in kh kw")
+    with pytest.warns(ov.OpWarning, match="group_axis='in'"):
+        ov.quant.analyze(w, "int4", group_size=128)
+    call = ov.call("FakeQuant", x=w, format="nvfp4")
+    assert [problem.rule for problem in call.check()] == ["group-axis"]
+    assert call.replace(group_axis="in").check() == []
+
+
+@pytest.mark.parametrize(
+    ("x", "format", "fix"),
+    [
+        ("w.npy", "int4", "ov.load"),
+        ({"w": [1.0]}, "int4", r"x\['w'\]"),
+        ([1.0], "int4:g128", "use 'int4', with"),
+    ],
+)
+def test_a_usual_slip_gets_its_fix(x, format, fix):
+    with pytest.raises(ov.OpError, match=fix):
+        ov.quant.analyze(x, format)

@@ -122,3 +122,12 @@ def test_a_bad_plan_is_named(tmp_path, old, new, complaint):
     (tmp_path / "bad.json").write_text((FROZEN / "plan-1.json").read_text().replace(old, new))
     with pytest.raises(ValueError, match=f"bad.json.*{complaint}"):
         ov.quant.Plan.load(tmp_path / "bad.json")
+
+
+def test_a_whole_name_means_one_tensor():
+    weights = dict.fromkeys(["conv1.weight", "layer1.conv1.weight"], ov.samples.weights((64, 64)))
+    table = ov.quant.sweep(weights, ["int4", "int8"], progress=False)
+    plan = ov.quant.propose(table, 6.1, fixed={"conv1.weight": "int8"})
+    assert list(plan.schemes.values()) == ["int8", "int4"]
+    rest = ov.quant.sweep(weights, "int4", exclude="conv1.weight", progress=False)
+    assert rest.tensor.values.tolist() == ["layer1.conv1.weight"]

@@ -75,7 +75,10 @@ def test_findings_on_schemes():
     assert "Prefer nf4:g64:f16 to mxfp4" in said and "Prefer fp8_e4m3 to fp8_e5m2" in said
     assert "do not divide rows of 96" in actions(gaussian, ["int4:g64"])
     assert "Rule out int2" in actions(gaussian, ["int2", "int8"])
-    assert "Sweep int3:channel before" in actions(gaussian, ["int3"])
+    coarse = actions(dict.fromkeys("abc", gaussian["w"]), ["int3"])
+    assert (
+        coarse.startswith("Do not ship int3. Sweep int3:channel") and "No tensor is in trouble" not in coarse
+    )
     assert "No tensor is in trouble" in actions(dict.fromkeys("abc", gaussian["w"]), ["int4"])
 
 

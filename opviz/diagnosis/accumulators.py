@@ -33,7 +33,8 @@ def diagnose(trial: Trial, subject: Subject, worst: Indices) -> list[Diagnosis]:
         return []
     length = subject.terms(worst).shape[1]
     spread = np.linspace(0, trial.sample[0].size - 1, min(trial.sample[0].size, _TERMS // length)).astype(int)
-    at = tuple(np.concatenate([first, rest[spread]]) for first, rest in zip(worst, trial.sample, strict=True))
+    others = np.array(trial.sample)[:, spread]
+    at = tuple(np.hstack([worst, others[:, (others != worst).any(0)]]))
     terms, actual, golden = subject.terms(at), trial.actual.values[at], trial.golden.values[at]
     found = []
     for dtype in (dtypes.float16, dtypes.bfloat16):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xarray import DataArray, Dataset
 
-from opviz.diagnosis import columns, search, summaries
+from opviz.diagnosis import columns, places, search, summaries
 from opviz.diagnosis.metrics import TITLES, Spread, measure
 from opviz.diagnosis.operands import aligned, operand
 from opviz.diagnosis.subjects import Product, Subject, subject
@@ -179,6 +179,8 @@ def _diagnosed(result: Comparison) -> Comparison:
     sums = trial.same_shape and about and about.summed_axes()
     worst = tuple(np.transpose(result.worst(1))) if sums else None
     diagnoses, notes = search.diagnose(trial, about, largest, worst), result.notes
+    if not diagnoses and trial.same_shape:
+        notes = [*notes, *places.remarks(trial)]
     if isinstance(about, Product) and trial.same_shape and (fed := columns.feeding(trial.wrong, about)):
         sentence, ranges = fed
         if not diagnoses:

@@ -33,6 +33,20 @@ def diagnose(trial: Trial) -> list[Diagnosis]:
     return [diagnosis for diagnosis in found if diagnosis]
 
 
+def remarks(trial: Trial) -> Iterator[str]:
+    """What can be said of the wrong elements when no mistake accounts for them."""
+    wrong = trial.wrong
+    hit = [
+        np.flatnonzero(np.moveaxis(wrong, axis, 0).any(tuple(range(1, wrong.ndim))))
+        for axis in range(wrong.ndim)
+    ]
+    runs = [_run(int(at[0]), int(at[-1]) + 1, size) for at, size in zip(hit, wrong.shape, strict=True)]
+    if set(runs) - {":"}:
+        yield f"The wrong elements all lie in [{', '.join(runs)}]."
+    if not trial.actual.values[trial.sample][0] and not trial.actual.values[wrong].any():
+        yield "Every wrong element is 0, as if it was never written."
+
+
 @dataclass(frozen=True)
 class Grid:
     """`source` cut into tiles of shape `tile`."""

@@ -1,7 +1,7 @@
 """The order in which hypotheses are tried."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -28,15 +28,30 @@ def diagnose(
     if not trial.actual.values.size or not trial.golden.values.size:
         return []
     trials = list(_ladder(trial, largest_error))
-    for step in (_explained, _rerun):
-        for one in trials:
-            if found := step(one, subject):
-                return found
+    explained = _first(_explained, trials, subject)
+    if explained and all(diagnosis.kind != "scale" for diagnosis in explained):
+        return explained
+    # Sums of like terms that stop short look scaled, so acting the call out comes before a fitted factor.
+    if found := _first(_rerun, trials[:1] if explained else trials, subject):
+        return found
     found = accumulators.diagnose(trial, subject, worst) if subject and worst else []
+    if explained:
+        return found or explained
     for one in trials:
         if located := _located(one, subject):
             return found + [where for where in located if not found or where.kind == "nonfinite"]
     return found
+
+
+def _first(
+    step: Callable[[Trial, Subject | None], list[Diagnosis]], trials: list[Trial], subject: Subject | None
+) -> list[Diagnosis]:
+    """What the step finds under the strictest tolerance at which it finds anything."""
+    for one in trials:
+        if found := step(one, subject):
+            noise = f" That allows for noise of {one.tolerance.rtol:.2%}." * (one is not trials[0])
+            return [replace(diagnosis, message=diagnosis.message + noise) for diagnosis in found]
+    return []
 
 
 def _ladder(trial: Trial, largest_error: float) -> Iterator[Trial]:

@@ -162,7 +162,7 @@ class Checkpoint(Mapping[str, DataArray]):
 
     def _override(self, pattern: str, dims: str | Sequence[str]) -> weights.DimRule:
         names = dims.replace(",", " ").split() if isinstance(dims, str) else dims
-        rule = weights.DimRule((pattern,), tuple(names), "given")
+        rule = weights.DimRule((pattern,), tuple(names), "given", (pattern,) * (pattern in self.shards))
         if not any(map(rule.matches, self)):
             message = f"dims has {pattern!r}, which matches no tensor"
             raise refusal("dims", message, suggest_name(pattern, self.shards))

@@ -78,6 +78,8 @@ def _diagnosis(path: Path, start: bytes, cause: Exception) -> str:
         return f"{path} is a Git LFS pointer, not the weights; run git lfs pull in its folder."
     if start.startswith(b"GGUF"):
         return f"{path} is a GGUF file; open the safetensors checkpoint that it was made from."
+    if start.startswith(b"\x93NUMPY"):
+        return f"{path} is one NumPy array, not a checkpoint; open it with ov.load."
     looks_pickled = start.startswith((b"PK\3\4", b"\x80")) or path.suffix.lower() in PICKLE_SUFFIXES
     if looks_pickled and start[8:10] != b'{"':
         return pickle_refusal(path)

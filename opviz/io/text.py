@@ -96,11 +96,18 @@ def _body(rows: Rows) -> Rows:
     while not any(cells[0] for cells in rows.values()):
         rows = {number: cells[1:] for number, cells in rows.items()}
     top, *below = rows.values()
-    if below and not top[0] and all(cells[0] for cells in below):  # an empty corner, as pandas writes it
+    labels = [cells[0] for cells in below]
+    # An empty corner, as pandas writes it. Among other numbers it is a missing value.
+    if below and not top[0] and all(labels) and (_are_labels(top[1:]) or _are_labels(labels)):
         return {number: cells[1:] for number, cells in list(rows.items())[1:]}
     if below and not any(_is_number(cells[0]) for cells in rows.values()):
         return {number: cells[1:] for number, cells in rows.items()}
     return rows
+
+
+def _are_labels(cells: list[str]) -> bool:
+    counts = ([str(i) for i in range(first, first + len(cells))] for first in (0, 1))
+    return not any(map(_is_number, cells)) or cells in counts
 
 
 def _is_number(cell: str) -> bool:

@@ -1,7 +1,7 @@
 """What a tensor's name and the model's config.json say about it. These are guesses, and are shown as such."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -33,20 +33,25 @@ class DimRule:
     patterns: tuple[str, ...]
     dims: tuple[str, ...]
     reason: str
+    whole_names: tuple[str, ...] = ()
 
     def matches(self, name: str) -> bool:
-        return any(matches(name, pattern) for pattern in self.patterns)
+        return any(matches(name, pattern, self.whole_names) for pattern in self.patterns)
 
     def __str__(self) -> str:
         return f"[{', '.join(self.dims)}] for {', '.join(self.patterns)} ({self.reason})"
 
 
-def matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str, names: Container[str] = ()) -> bool:
     """Whether the pattern is a run of the name's dotted parts, or covers the name with `*`, `?` and `[...]`.
+
+    A pattern that is one of the model's `names` means that tensor alone.
 
     >>> [matches("h.10.mlp.weight", pattern) for pattern in ("mlp", "h.1", "h.1*")]
     [True, False, True]
     """
+    if pattern in names:
+        return name == pattern
     return f".{pattern}." in f".{name}." or fnmatchcase(name, pattern)
 
 

@@ -15,7 +15,14 @@ from opviz.ops.declare import op
 from opviz.ops.quant_formats import FORMATS
 from opviz.ops.quant_formulas import block_of, explained
 from opviz.ops.quant_passes import Pass
-from opviz.ops.quant_recipes import BLOCK_CALIBRATORS, ROUNDINGS, SCALE_DTYPES, SCALE_MODES, Recipe
+from opviz.ops.quant_recipes import (
+    BLOCK_CALIBRATORS,
+    ROUNDINGS,
+    SCALE_DTYPES,
+    SCALE_MODES,
+    Recipe,
+    misgrouped,
+)
 from opviz.ops.regions import point, slices, whole
 from opviz.ops.schema import Attribute, Boxes, Input, Semantics, Step
 
@@ -33,6 +40,7 @@ class Quantization(Semantics[DataArray]):
         "group-size": "`group_size` is 1 or more.",
         "group-rank": "With groups, `x` has rank 1 or more.",
         "axis-is-group-axis": "With groups, `axis` is not the axis that they run along.",
+        "group-axis": "A warning, if the groups of a weight run along `out` or `kw` by default.",
         "asymmetric": "Only an integer format has a zero point.",
         "rounding": "`nf4` takes no `rounding`.",
         "scale-target": "For `hif8`, `scale_target` is a HiFloat8 value.",
@@ -52,8 +60,8 @@ class Quantization(Semantics[DataArray]):
         return Recipe.of(self.x, **self.attributes)
 
     def problems(self) -> Iterable[Problem]:
-        Recipe.of(self.x, **self.attributes)
-        return ()
+        recipe = Recipe.of(self.x, **self.attributes)
+        return misgrouped(self.x, recipe, self.attributes["group_axis"])
 
     def summary(self) -> str:
         cost = f", at {self.recipe.bits_per_element(self.x.shape):.3g} bits an element" if self.x.size else ""

@@ -2,14 +2,14 @@
 
 import dataclasses
 import math
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
 import numpy as np
 
 from opviz import dtypes
-from opviz.errors import OpError, refusal
+from opviz.errors import OpError, Problem, refusal, warning
 from opviz.kernels.quantizer import Block, Grid, Integers, Quantizer, Rounding, Scaling
 from opviz.labels import Tensor, axis_number, integer
 from opviz.ops.quant_formats import E4M3, FLOAT16, FORMATS, HIFLOAT8
@@ -46,6 +46,9 @@ class Recipe:
         for name in attributes:
             one_of(name, "an attribute", [field.name for field in dataclasses.fields(cls)])
         given = {name: value for name, value in attributes.items() if value is not None}
+        if ":" in str(format := attributes.get("format")):
+            fix = f"use {str(format).partition(':')[0]!r}, with axis for channels or group_size for groups"
+            raise refusal("format", f"format is {format!r}, which is a sweep's scheme", fix)
         given["format"] = one_of(attributes.get("format"), "format", FORMATS)
         return cls(**given)._with_blocks(x)._with_grid()._with_scales()
 
@@ -191,6 +194,13 @@ class Recipe:
             scale_dtype=scale_dtype,
             calibrator=one_of(self.calibrator, "calibrator", BLOCK_CALIBRATORS),
         )
+
+
+def misgrouped(x: Tensor, recipe: Recipe, given_axis: Any) -> Iterator[Problem]:
+    """Groups run along the last axis by default, which in many a stored weight is not `in`."""
+    if recipe.group_size and given_axis is None and "in" in x.dims and x.dims[-1] in ("out", "kw"):
+        message = f"the groups run along {x.dims[-1]!r}, of size {x.shape[-1]}, and a sweep's along 'in'"
+        yield warning("group-axis", message, "pass group_axis='in', or -1 to keep this")
 
 
 def one_of(value: Any, name: str, choices: Collection[str]) -> str:

@@ -80,5 +80,8 @@ class PackOrConcatPicture(PiecesPicture):
             moral = "Both hold the same values in the same order; only Pack gives the piece number an axis."
         else:
             moral = "On a new last axis Pack interleaves the pieces, where Concat puts them end to end."
-        rows = [[*scene.rows[0], replace(twin, name="twin")]]
+        *pieces, whole = scene.rows[0]
+        results = [whole, replace(twin, name="twin")]
+        # The two results must stay side by side, so many pieces get a row of their own.
+        rows = [pieces, results] if len(pieces) > 2 else [pieces + results]
         return replace(scene, rows=rows, caption=f"{scene.caption}\n{moral}")

@@ -8,10 +8,10 @@ import numpy as np
 from xarray import DataArray, Dataset
 
 from opviz import limits
-from opviz.errors import refusal
+from opviz.errors import refusal, warn
 from opviz.kernels.quantizer import ErrorSums
 from opviz.labels import Axes, TensorLike, axis_numbers
-from opviz.ops.quant_recipes import BLOCK_CALIBRATORS, Recipe
+from opviz.ops.quant_recipes import BLOCK_CALIBRATORS, Recipe, misgrouped
 from opviz.quant.calibration import calibrated
 from opviz.quant.layers import output_error
 from opviz.quant.measures import measure, measure_along, plain, summarize
@@ -46,6 +46,8 @@ def analyze(
     """
     x = plain(x)
     recipe, kept = resolved(x, format=format, **attributes), axis_numbers(x.dims, along, "along")
+    for problem in misgrouped(x, recipe, attributes.get("group_axis")):
+        warn(problem)
     if activation_format and activations is None:
         raise refusal("activations", "activation_format is given, but activations are not", "pass both")
     _check_size(x, kept, len(ErrorSums._fields) * 2 + codes * len(recipe.grid.levels))

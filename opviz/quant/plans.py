@@ -183,12 +183,15 @@ def _costs(table: Dataset) -> np.ndarray:
 def _allowed(table: Dataset, fixed: Mapping[str, str]) -> np.ndarray:
     names, schemes = table.tensor.values.tolist(), table.scheme.values.tolist()
     allowed = np.ones((len(names), len(schemes)), bool)
+    if not isinstance(fixed, Mapping):
+        raise refusal("fixed", f"fixed is {fixed!r}", "give each a scheme, as in {'fc.weight': 'int8'}")
+    known = dict.fromkeys(names)
     for pattern, scheme in fixed.items():
         if scheme not in schemes:
             raise refusal("fixed", f"fixed has {scheme!r}, which was not swept", suggest(scheme, schemes))
-        rows = [row for row, name in enumerate(names) if matches(name, pattern)]
+        rows = [row for row, name in enumerate(names) if matches(name, pattern, known)]
         if not rows:
-            fix = suggest_name(pattern, dict.fromkeys(names))
+            fix = suggest_name(pattern, known)
             raise refusal("fixed", f"fixed has {pattern!r}, which matches no tensor", fix)
         allowed[rows] = np.equal(schemes, scheme)
     return allowed

@@ -32,8 +32,8 @@ def score(
     0.25
     """
     table, weights = checked(table), opened(weights)
-    baseline = float(loss({}))
-    if not np.isfinite(baseline):
+    baseline = None if (exact := loss({})) is None else float(exact)
+    if baseline is None or not np.isfinite(baseline):
         raise refusal("loss", f"the loss is {baseline} with nothing quantized", "return a finite number")
     damage = np.empty(table.sqnr_db.shape)
     for row, column in tqdm(list(np.ndindex(damage.shape)), "score", leave=False, disable=not progress):

@@ -23,6 +23,8 @@ class Selection:
     include: Collection[str]
     exclude: Collection[str]
     everything: bool
+    whole_names: Collection[str]
+    """Those of the patterns that name one tensor."""
 
     def check(self, names: Mapping[str, object]) -> None:
         for pattern in self.include:
@@ -32,9 +34,9 @@ class Selection:
 
     def against_name(self, name: str) -> str | None:
         """A reason that needs no reading, so that a shard of such tensors is never downloaded."""
-        if self.include and not _matches_any(name, self.include):
+        if self.include and not self._matches_any(name, self.include):
             return "not matched by include"
-        if _matches_any(name, self.exclude):
+        if self._matches_any(name, self.exclude):
             return "matched by exclude"
         return None if self._insists_on(name) else _NOT_WEIGHTS.get(weights.role(name))
 
@@ -53,6 +55,5 @@ class Selection:
     def _insists_on(self, name: str) -> bool:
         return self.everything or name in self.include
 
-
-def _matches_any(name: str, patterns: Iterable[str]) -> bool:
-    return any(weights.matches(name, pattern) for pattern in patterns)
+    def _matches_any(self, name: str, patterns: Iterable[str]) -> bool:
+        return any(weights.matches(name, pattern, self.whole_names) for pattern in patterns)

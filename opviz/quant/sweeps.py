@@ -52,7 +52,8 @@ def sweep(
     """
     parsed = parse_schemes(schemes)
     weights = opened(weights)
-    selection = Selection(as_list(include), as_list(exclude), everything)
+    include, exclude = as_list(include), as_list(exclude)
+    selection = Selection(include, exclude, everything, set(weights) & {*include, *exclude})
     selection.check(weights)
     left_out = {name: reason for name in weights if (reason := selection.against_name(name))}
     names = [name for name in weights if name not in left_out]

@@ -32,6 +32,10 @@ class Finding:
     reason: str
 
 
+class Objection(Finding):
+    """A reason not to use the plan as it is, which must be read before the plan."""
+
+
 @dataclass(frozen=True)
 class Report:
     """A sweep, the findings with the most urgent first, and a plan unless no tensor was measured."""
@@ -46,8 +50,9 @@ class Report:
         if not table.sizes["tensor"]:
             return cls(table, found)
         advice = advise(table, bits)
-        for finder in (_start, _too_coarse, _flagged, _rivals, _outliers, _ragged):
-            found += finder(table, advice.plan)
+        finders = _start, _too_coarse, _flagged, _rivals, _outliers, _ragged
+        rest = [finding for finder in finders for finding in finder(table, advice.plan)]
+        found += sorted(rest, key=lambda finding: not isinstance(finding, Objection))
         return cls(table, found, advice)
 
 
@@ -79,13 +84,11 @@ def _too_coarse(table: Dataset, plan: Plan) -> Iterator[Finding]:
         return
     remedies = listing(dict.fromkeys(map(_remedy, poor.index)))
     figures = listing((f"{median:.1f} dB under {scheme}" for scheme, median in poor.items()), "and")
-    needed = set(poor.index) & set(plan.schemes.values())
-    yield Finding(
-        f"Sweep {remedies} before you settle on this plan."
-        if needed
-        else f"Rule out {listing(poor.index, 'and')}.",
-        f"The median tensor has only {figures}. int4:g32 gives Gaussian weights 20.3 dB.",
-    )
+    reason = f"The median tensor has only {figures}. Usable 4-bit schemes give about 17 to 20."
+    if needed := [scheme for scheme in poor.index if scheme in plan.schemes.values()]:
+        yield Objection(f"Do not ship {listing(needed)}. Sweep {remedies} first.", reason)
+    else:
+        yield Finding(f"Rule out {listing(poor.index, 'and')}.", reason)
 
 
 def _flagged(table: Dataset, plan: Plan) -> Iterator[Finding]:
@@ -103,7 +106,8 @@ def _flagged(table: Dataset, plan: Plan) -> Iterator[Finding]:
     else:
         action = f"Score {named(flagged)} before you trust this plan, which gives {fewest:.1f} bits there."
         reason += " To be safe, use int8:channel there, or leave them unquantized."
-    yield Finding(action, f"{reason} ov.quant.score measures the damage with your own loss.")
+    kind = Finding if fewest >= 8 else Objection
+    yield kind(action, f"{reason} ov.quant.score measures the damage with your own loss.")
 
 
 def _rivals(table: Dataset, plan: Plan) -> Iterator[Finding]:
@@ -143,7 +147,7 @@ def _outliers(table: Dataset, plan: Plan) -> Iterator[Finding]:
             )
         yield Finding(_cure(table.sel(tensor=name), str(scheme), plan, median - OUTLIER_DB), reason)
     smallest = totals.iloc[0]
-    if not seen and table.sizes["tensor"] > 2 and np.isfinite(smallest.median_db):
+    if not seen and table.sizes["tensor"] > 2 and USABLE_DB <= smallest.median_db < np.inf:
         yield Finding(
             "If accuracy falls short, add bits, or find the sensitive layers with ov.quant.score.",
             f"No tensor is in trouble by SQNR alone: under {smallest.name} the worst has "

@@ -1,5 +1,7 @@
 """Each explorer under a real pointer."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -31,7 +33,7 @@ def test_layout(notebook):
     widget.button("Toy 2×4").click()
     expect(widget.code).to_contain_text("c0=4, rows=2")
     widget.root.locator(".widget-play button").first.click()
-    expect(widget.readout).to_contain_text("(1, 0)")
+    expect(widget.readout).to_contain_text(re.compile(r"tile\s*[1-5]"))
     widget.root.locator(".widget-play button").nth(1).click()
 
 

@@ -122,3 +122,11 @@ def test_a_large_file_is_mapped(tmp_path):
     while not isinstance(array, np.memmap | None):
         array = array.base
     assert isinstance(array, np.memmap)
+
+
+def test_an_empty_first_value_is_not_the_corner_of_a_header(tmp_path):
+    (path := tmp_path / "x.csv").write_text(",2,3\n4,-5.25,6000\n0.125,7,8\n")
+    with pytest.raises(ValueError, match="line 1, value 1 is empty"):
+        ov.load(path)
+    path.write_text(",0,1\n0,-5.25,6000\n1,7,8\n")
+    assert ov.load(path).values.tolist() == [[-5.25, 6000], [7, 8]]

@@ -211,3 +211,24 @@ def test_wrong_columns_are_traced_to_the_bytes_of_x2(inputs):
     result = ov.compare(product(x1, replaced(x2, np.s_[1, :, 32:48], 0)), call)
     strip = 512 * 16 * 2
     assert f"{(8 + 2) * strip}:" in str(result)
+
+
+@pytest.mark.parametrize("x", [np.ones((5000, 2)), np.random.default_rng(0).uniform(0, 1, (5000, 8))])
+def test_a_stuck_sum_of_like_terms_is_no_scale(x):
+    x = x.astype("float16")
+    (diagnosis,) = ov.compare(x.cumsum(0)[-1], ov.call("ReduceSumD", x=x, axes=0)).diagnoses
+    assert diagnosis.kind == "accumulator"
+    assert f"{x.shape[1]} of {x.shape[1]} sampled" in diagnosis.message
+
+
+def test_a_dropped_tail_of_like_terms_is_no_scale_but_a_factor_still_is():
+    x = np.random.default_rng(0).uniform(0, 1, (5000, 64)).astype("float32")
+    call = ov.call("ReduceSumD", x=x, axes=0)
+    assert ov.compare(x[:4992].sum(0), call).diagnoses[0].kind == "tail"
+    assert ov.compare(x.sum(0) / 2, call).diagnoses[0].kind == "scale"
+
+
+def test_unwritten_rows_are_pointed_out():
+    golden = np.random.default_rng(0).normal(size=(64, 128)).astype("float16")
+    result = ov.compare(replaced(golden, np.s_[60:], 0), golden)
+    assert "all lie in [60:64, :]" in str(result) and "never written" in str(result)
