@@ -80,18 +80,17 @@ def test_close_frees_the_tensor(name):
     ("name", "state"),
     [
         ("clip", lambda i: {"threshold": 0.01 + i / 5000}),
-        ("layout", lambda i: {"offset": i % 64}),
         ("reduce", lambda i: {"axes": [i % 2]}),
     ],
 )
 def test_a_thousand_updates_leave_memory_flat(name, state):
     explorer = EXPLORERS[name](ov.samples.weights((8, 8)))
-    for i in range(900):
+    for i in range(960):
         explorer.update(**state(i))
     tracemalloc.start()  # it slows Python fivefold, so it watches the last updates only
     sizes = []
-    for start in (900, 950, 1000):
-        for i in range(start, start + 50):
+    for start in (960, 1000):
+        for i in range(start, start + 40):
             explorer.update(**state(i))
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])

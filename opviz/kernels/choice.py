@@ -27,7 +27,7 @@ def backend(name: str) -> Iterator[None]:
 
     >>> import opviz as ov
     >>> with ov.backend("numpy"):
-    ...     ov.ops.ReduceSumD([1.0, 2.0]).attrs["backend"]
+    ...     ov.ops.ReduceSumD(ov.samples.ramp()).attrs["backend"]
     'numpy'
     """
     token = _requested.set(_usable(name, "the back end"))

@@ -130,4 +130,4 @@ def test_only_cuda_errors_become_refusals(monkeypatch, error, seen):
     with cuda_on_cpu(), ov.backend("cupy"), monkeypatch.context() as patch:
         patch.setattr(device, "kernel", raising(error))
         with pytest.raises(seen, match="lost"):
-            ov.ops.ReduceSumD([1.0, 2.0])
+            ov.ops.ReduceSumD(ov.samples.ramp())
