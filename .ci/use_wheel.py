@@ -9,7 +9,7 @@ package, checkout = Path(ov.__file__).parent, Path(__file__).parents[1]
 assert checkout not in package.parents
 assert not importlib.util.find_spec("numba")
 
-assert ov.ops.ReduceSumD([[1.0, 2.0], [3.0, 4.0]], axes=1).values.tolist() == [3.0, 7.0]
+assert ov.ops.ReduceSumD(ov.samples.ramp((2, 2)), axes=1).values.tolist() == [1.0, 5.0]
 for widget in (ov.widgets.ClipExplorer(ov.samples.weights()), ov.widgets.OpBuilder()):
     widget.save("picture.png")
     assert not widget.error and Path("picture.png").stat().st_size > 5000
