@@ -69,8 +69,9 @@ def _start(table: Dataset, plan: Plan) -> Iterator[Finding]:
     counts = Counter(plan.schemes.values()).most_common()
     shares = [f"{scheme} for {counted(count)}" for scheme, count in counts]
     before, after = megabytes_text(stored_megabytes(table)), megabytes_text(plan.megabytes)
+    usable = not (summary(table).median_db.sel(scheme=list(dict(counts))) < USABLE_DB).any()
     yield Finding(
-        f"Start from {listing(shares, 'and')}.",
+        f"{'Start from' if usable else 'The best that these schemes offer is'} {listing(shares, 'and')}.",
         f"The measured weights go from {before} to {after} MB: {plan.bits_per_element:.2f} bits each, scales "
         f"included. Within {plan.budget:g} bits, the plan minimises {plan.minimises}. {SQNR_CAVEAT}, so "
         "evaluate the model before you ship it.",
