@@ -16,6 +16,6 @@ from .joins import concat as concat
 from .joins import split as split
 from .matmul import batch_matmul as batch_matmul
 from .reductions import reduce as reduce
-from .simulated_quantize import simulated_quantize as simulated_quantize
+from .simulated_quantization import simulated_quantize as simulated_quantize
 from .transdata import tile as tile
 from .transdata import untile as untile
