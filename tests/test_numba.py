@@ -98,7 +98,7 @@ def test_every_16_bit_value_loads_and_every_tie_rounds_as_in_numpy(dtype):
 )
 def test_simulated_quantize(rng, n, dtype, scale, data):
     low, high = data.draw(st.sampled_from([(-127, 127), (-2.5, 3.25), (3, -3), (-(2**31), 2**31)]))
-    assert_same_bits("simulated_quantization", values(rng, n, dtype), scale, low, high)
+    assert_same_bits("simulated_quantize", values(rng, n, dtype), scale, low, high)
 
 
 @pytest.mark.parametrize("kind", ["sum", "mean", "prod", "min", "max"])
