@@ -33,7 +33,7 @@ def peer(panels):
 RIVALS = {
     "ClipExplorer, 4096 × 4096": "ov.widgets.ClipExplorer(x, threshold=3)",
     "ClipExplorer, 256 × 256": "ov.widgets.ClipExplorer(x[:256, :256], threshold=3)",
-    "Output, the same four panels": "peer(2)",
+    "Output, four like panels": "peer(2)",
     "Output, the histogram alone": "peer(1)",
 }
 STEP = """async cell => {
