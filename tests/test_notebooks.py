@@ -1,6 +1,5 @@
 """The tour and the lessons, run as a learner would. tests/test_learn.py tries wrong answers."""
 
-import os
 import re
 
 import nbformat
@@ -43,8 +42,8 @@ def run(path):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_runs_offline_with_a_live_widget(path, tmp_path, monkeypatch):
-    monkeypatch.setitem(os.environ, "HF_HUB_OFFLINE", "1")
-    monkeypatch.setitem(os.environ, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
     notebook = run(path)
     printed = "".join(outputs(notebook, "text"))
     assert outputs(notebook, WIDGET)

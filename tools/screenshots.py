@@ -1,13 +1,10 @@
 """Write docs/images: widgets in real JupyterLab, and a figure for each layout. Needs Chromium and the hub."""
 
-import io
 import re
 import tempfile
-from pathlib import Path
-
-import PIL.Image
 
 import opviz as ov
+from opviz.widgets.stills import paletted
 from tests.browser.lab import ROOT, jupyterlab
 
 FOLDER = ROOT / "docs" / "images"
@@ -40,8 +37,7 @@ LAYOUTS = {
 
 
 def write(name: str, png: bytes) -> None:
-    picture = PIL.Image.open(io.BytesIO(png)).convert("RGB")
-    picture.quantize(method=PIL.Image.Quantize.FASTOCTREE).save(Path(FOLDER, f"{name}.png"), optimize=True)
+    paletted(png).save(FOLDER / f"{name}.png", optimize=True)
 
 
 def main() -> None:

@@ -60,8 +60,7 @@ class Quantization(Semantics[DataArray]):
         return Recipe.of(self.x, **self.attributes)
 
     def problems(self) -> Iterable[Problem]:
-        recipe = Recipe.of(self.x, **self.attributes)
-        return misgrouped(self.x, recipe, self.attributes["group_axis"])
+        return misgrouped(self.x, self.recipe, self.attributes["group_axis"])
 
     def summary(self) -> str:
         cost = f", at {self.recipe.bits_per_element(self.x.shape):.3g} bits an element" if self.x.size else ""

@@ -69,7 +69,7 @@ def _start(table: Dataset, plan: Plan) -> Iterator[Finding]:
     counts = Counter(plan.schemes.values()).most_common()
     shares = [f"{scheme} for {counted(count)}" for scheme, count in counts]
     before, after = megabytes_text(stored_megabytes(table)), megabytes_text(plan.megabytes)
-    usable = not (summary(table).median_db.sel(scheme=list(dict(counts))) < USABLE_DB).any()
+    usable = _poor_medians(table).keys().isdisjoint(plan.schemes.values())
     yield Finding(
         f"{'Start from' if usable else 'The best that these schemes offer is'} {listing(shares, 'and')}.",
         f"The measured weights go from {before} to {after} MB: {plan.bits_per_element:.2f} bits each, scales "
@@ -78,18 +78,22 @@ def _start(table: Dataset, plan: Plan) -> Iterator[Finding]:
     )
 
 
-def _too_coarse(table: Dataset, plan: Plan) -> Iterator[Finding]:
-    """Schemes that leave even the median tensor short."""
+def _poor_medians(table: Dataset) -> dict[str, float]:
+    """The schemes that leave even the median tensor short, each with that tensor's SQNR."""
     medians = summary(table).median_db.to_pandas()
-    if (poor := medians[medians < USABLE_DB]).empty:
+    return {str(scheme): median for scheme, median in medians.items() if median < USABLE_DB}
+
+
+def _too_coarse(table: Dataset, plan: Plan) -> Iterator[Finding]:
+    if not (poor := _poor_medians(table)):
         return
-    remedies = listing(dict.fromkeys(map(_remedy, poor.index)))
+    remedies = listing(dict.fromkeys(map(_remedy, poor)))
     figures = listing((f"{median:.1f} dB under {scheme}" for scheme, median in poor.items()), "and")
     reason = f"The median tensor has only {figures}. Usable 4-bit schemes give about 17 to 20."
-    if needed := [scheme for scheme in poor.index if scheme in plan.schemes.values()]:
+    if needed := [scheme for scheme in poor if scheme in plan.schemes.values()]:
         yield Objection(f"Do not ship {listing(needed)}. Sweep {remedies} first.", reason)
     else:
-        yield Finding(f"Rule out {listing(poor.index, 'and')}.", reason)
+        yield Finding(f"Rule out {listing(poor, 'and')}.", reason)
 
 
 def _flagged(table: Dataset, plan: Plan) -> Iterator[Finding]:

@@ -34,13 +34,16 @@ class Still:
     def _output(self, scene: Scene) -> dict[str, Any]:
         from opviz.plot.painter import figure  # matplotlib is slow to import, and a live widget needs none
 
-        picture = PIL.Image.open(io.BytesIO(figure(scene).png()))
-        # A palette makes the file a third of the size, and a notebook holds it twice.
-        buffer = io.BytesIO()
-        picture.convert("RGB").quantize(method=PIL.Image.Quantize.FASTOCTREE).save(buffer, "png")
+        picture, buffer = paletted(figure(scene).png()), io.BytesIO()
+        picture.save(buffer, "png")
         png, width = base64.b64encode(buffer.getvalue()).decode(), picture.width // 2
         text = scene.title or ", ".join(panel.title or name for name, panel in scene.panels.items())
         source = f"data:image/png;base64,{png}"
         html = f'<img class="{self.css_class}" width="{width}" alt="{escape(text)}" src="{source}">'
         bundle = {"text/html": html, "image/png": png, "text/plain": f"<picture: {text}>"}
         return {"obj": bundle, "raw": True, "metadata": {"image/png": {"width": width}}}
+
+
+def paletted(png: bytes) -> PIL.Image.Image:
+    """A palette makes the file a third of the size, and a notebook holds it twice."""
+    return PIL.Image.open(io.BytesIO(png)).convert("RGB").quantize(method=PIL.Image.Quantize.FASTOCTREE)
